@@ -1,0 +1,3 @@
+"""Fast, exact PyTorch Lightning DataModules for images."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real images, which a plain clone does not have."""
+    if "FEEDHORN_TEST_DATA" not in os.environ:
+        pytest.skip("FEEDHORN_TEST_DATA is not set")
+    return Path(os.environ["FEEDHORN_TEST_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch, tmp_path_factory):
+    """Keep every test away from the dataset hosts and from the user's cache folder."""
+    monkeypatch.setenv("FEEDHORN_MIRROR", str(tmp_path_factory.getbasetemp() / "empty-mirror"))
+    monkeypatch.setenv("FEEDHORN_CACHE", str(tmp_path_factory.getbasetemp() / "user-cache"))
