@@ -1,0 +1,1 @@
+"""Multi-view augmentations for self-supervised learning."""
