@@ -1,0 +1,52 @@
+"""Datasets, downloads, folder scanning and image decoding, free of Lightning, Numba and torchvision."""
+
+from feedhorn.datasets.array_dataset import ArrayDataset
+from feedhorn.datasets.base_dataset import LightDataset
+from feedhorn.datasets.cifar10_dataset import CIFAR10, TrialCIFAR10
+from feedhorn.datasets.cifar100_dataset import CIFAR100
+from feedhorn.datasets.decode import UnreadableImageError, load_image
+from feedhorn.datasets.dogcat_dataset import DogCat, download_dogcat, scan_dogcat
+from feedhorn.datasets.download import DownloadError
+from feedhorn.datasets.emnist_dataset import EMNIST, BinaryEMNIST
+from feedhorn.datasets.file_lists import list_files
+from feedhorn.datasets.image_files import ImageFiles, Layout
+from feedhorn.datasets.image_folder import ImageFolder, scan_folder
+from feedhorn.datasets.imagenette_dataset import IMAGENETTE_CLASSES, download_imagenette, imagenette_folder
+from feedhorn.datasets.jpeg import load_array
+from feedhorn.datasets.mnist_dataset import MNIST, BinaryMNIST, FashionMNIST
+from feedhorn.datasets.paths import PathList
+from feedhorn.datasets.stl10_dataset import STL10
+from feedhorn.datasets.storage import cache_home
+from feedhorn.datasets.tables import read_table
+
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "EMNIST",
+    "IMAGENETTE_CLASSES",
+    "MNIST",
+    "STL10",
+    "ArrayDataset",
+    "BinaryEMNIST",
+    "BinaryMNIST",
+    "DogCat",
+    "DownloadError",
+    "FashionMNIST",
+    "ImageFiles",
+    "ImageFolder",
+    "Layout",
+    "LightDataset",
+    "PathList",
+    "TrialCIFAR10",
+    "UnreadableImageError",
+    "cache_home",
+    "download_dogcat",
+    "download_imagenette",
+    "imagenette_folder",
+    "list_files",
+    "load_array",
+    "load_image",
+    "read_table",
+    "scan_dogcat",
+    "scan_folder",
+]

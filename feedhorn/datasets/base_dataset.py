@@ -1,0 +1,164 @@
+"""The base of datasets that are downloaded once and kept as `.pt` files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from feedhorn.datasets.archives import extract
+from feedhorn.datasets.array_dataset import ArrayDataset, Transform, as_labels
+from feedhorn.datasets.download import fetch, find_copy, mismatch, sources
+from feedhorn.datasets.storage import StrPath, absolute, cache_entry, is_writable, locked, scratch
+
+
+class LightDataset(ArrayDataset):
+    """Downloads, verifies, extracts and caches a dataset. A subclass names its files and writes `parse`.
+
+    Args:
+        data_dir: The cache is kept in `<data_dir>/<DATASET_NAME>/complete`.
+        train: The training split, or else the test split.
+        transform: Receives each image as a PIL image.
+        download: Whether to fetch what is missing. A local copy is adopted either way.
+    """
+
+    DATASET_NAME: str
+    BASE_URL: str | tuple[str, ...] = ()  # several are tried in turn
+    FILES: dict[str, str] = {}  # file name: SHA-256
+    # Folders, relative to `data_dir`, where another library leaves `FILES` or what `parse` reads.
+    ADOPT_FROM: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+
+    def __init__(
+        self, data_dir: StrPath = ".", train: bool = True, transform: Transform | None = None, download: bool = True
+    ) -> None:
+        self.dir_path, self.train = absolute(data_dir), bool(train)
+        self._channels_last = None
+        self._home = self.dir_path / self.DATASET_NAME
+        if not (self._cache_file.exists() or is_writable(self._home)):
+            self._home = cache_entry("datasets", self._home)
+        cached = self._read(self._cache_file)
+        if cached is None:
+            self._prepare(download)
+            cached = _load(self._cache_file)
+        self._mapped = cached[0]
+        super().__init__(*cached, transform)
+
+    def parse(self, folder: Path, train: bool) -> tuple[Tensor, Tensor]:
+        """Return uint8 images (N, C, H, W) and their labels from the extracted files."""
+        raise NotImplementedError(f"{type(self).__name__} must define parse(folder, train).")
+
+    @property
+    def cached_folder_path(self) -> str:
+        return str(self._home / "complete")
+
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.classes)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__() | {"_mapped": None}
+        if self.data is self._mapped and not self.data._version:  # neither replaced nor edited in place
+            del state["_data"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_data" not in state:
+            self._data = self._mapped = _load(self._cache_file)[0]
+        super().__setstate__({})
+
+    @property
+    def _part(self) -> Any:
+        """What this instance passes to `parse`."""
+        return self.train
+
+    def _cache_names(self) -> dict[Any, str]:
+        """The cache file of each part. They are built together, since extracting is the slow step."""
+        return {True: "training.pt", False: "test.pt"}
+
+    @property
+    def _cache_file(self) -> Path:
+        return Path(self.cached_folder_path, self._cache_names()[self._part])
+
+    def _read(self, file: Path) -> tuple[Tensor, Tensor] | None:
+        """Return a cache's content, or None if it is missing or damaged."""
+        try:
+            data, targets = _load(file)
+            as_labels(targets, len(self._as_images(data)))
+        except PermissionError:
+            raise
+        except Exception:  # torch.load has no one error for a damaged file
+            return None
+        return data, targets
+
+    def _prepare(self, download: bool) -> None:
+        """Build the cache from intact archives, or else from an unpacked copy, or else from a download."""
+        downloads, complete = self._home / "downloads", Path(self.cached_folder_path)
+        adopted = [self.dir_path / name for name in self.ADOPT_FROM if (self.dir_path / name).is_dir()]
+        places = list(dict.fromkeys([downloads, self.dir_path / self.DATASET_NAME, self.dir_path, *adopted]))
+        if self.FILES and not (download or self.dir_path.exists()):
+            raise self._not_found(places)
+        with locked(complete):
+            if self._read(self._cache_file):  # another process built it while this one waited
+                return
+            copies = {name: find_copy(name, sha256, places) for name, sha256 in self.FILES.items()}
+            if not all(copies.values()):
+                if any(self._adopt(folder) for folder in adopted):
+                    return
+                if not download:
+                    raise self._not_found(places)
+            with scratch(self._home / "extracted") as folder:
+                for name, copy in copies.items():
+                    extract(copy or fetch(self._sources(), downloads / name, self.FILES[name]), folder)
+                self._save(self._parse_missing(folder))
+
+    def _sources(self) -> list[str]:
+        owner = next(cls for cls in type(self).__mro__ if "BASE_URL" in vars(cls))
+        hosts = [self.BASE_URL] if isinstance(self.BASE_URL, str) else self.BASE_URL
+        return sources(self.DATASET_NAME, hosts, built_in=owner.__module__.startswith("feedhorn."))
+
+    def _adopt(self, folder: Path) -> bool:
+        try:
+            parsed = self._parse_missing(folder)
+        except (OSError, ValueError):  # absent or cut short
+            return False
+        self._save(parsed)
+        return True
+
+    def _parse_missing(self, folder: Path) -> dict[Path, tuple[Tensor, Tensor]]:
+        parsed = {}
+        for part, name in self._cache_names().items():
+            file = Path(self.cached_folder_path, name)
+            if not self._read(file):
+                data, labels = self.parse(folder, part)
+                targets = torch.tensor(as_labels(labels, len(images := self._as_images(data))))
+                parsed[file] = (data if isinstance(data, Tensor) else images, targets)
+        return parsed
+
+    def _save(self, parsed: dict[Path, tuple[Tensor, Tensor]]) -> None:
+        for file, content in parsed.items():
+            with scratch(file) as staging:
+                try:
+                    with open(staging / file.name, "wb") as stream:
+                        torch.save(content, stream)
+                        stream.flush()
+                        os.fsync(stream.fileno())
+                except RuntimeError as error:  # how torch reports a failed write
+                    raise OSError(f"Cannot write {file}: {error.__context__ or error}. Is the disk full?") from error
+                (staging / file.name).replace(file)
+
+    def _not_found(self, places: list[Path]) -> FileNotFoundError:
+        present = [(place / name, sha256) for place in places for name, sha256 in self.FILES.items()]
+        faults = [f" {file}: {why}." for file, sha256 in present if file.exists() and (why := mismatch(file, sha256))]
+        return FileNotFoundError(
+            f"{self._cache_file} is {'damaged' if self._cache_file.exists() else 'missing'}, and {self.dir_path} "
+            f"holds no complete copy of {self.DATASET_NAME} to build it from.{''.join(faults)} "
+            "Pass download=True, or call the datamodule's prepare_data()."
+        )
+
+
+def _load(file: Path) -> tuple[Tensor, Tensor]:
+    with torch.inference_mode(False):  # inference tensors do not record edits
+        return torch.load(file, weights_only=True, mmap=True, map_location="cpu")

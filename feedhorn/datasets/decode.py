@@ -1,0 +1,137 @@
+"""What the pixels of an image file are."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from feedhorn.datasets.storage import StrPath
+
+_MODES = {1: "L", 3: "RGB"}
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class UnreadableImageError(OSError):
+    """The file at `path` gives no image, because of `cause`.
+
+    With one argument it is a finished message and `path` is empty: torch's workers raise errors again that way.
+    """
+
+    def __init__(self, path: StrPath, cause: str | None = None) -> None:
+        super().__init__(path if cause is None else f"Cannot read the image {path}: {cause}")
+        self.path, self.cause = ("", str(path)) if cause is None else (os.fspath(path), cause)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, vars(self)
+
+
+@contextmanager
+def reading(path: StrPath) -> Iterator[None]:
+    """Blame `path` for a decoder's failure. Faults that skipping a file would only hide keep their own type."""
+    try:
+        yield
+    except (UnreadableImageError, ImportError, MemoryError, Image.DecompressionBombError):
+        raise
+    except Exception as error:  # decoders raise nearly every type on damaged data
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise UnreadableImageError(path, cause) from error
+
+
+def load_image(path: StrPath, channels: int = 3, max_side: int | None = None) -> Image.Image:
+    """Return a file's first frame as a viewer shows it: upright, in 8 bits, with transparency on white.
+
+    Args:
+        path: The file, whose content decides the format.
+        channels: 3 for RGB, 1 for grey.
+        max_side: A larger image is shrunk until its longer side has this many pixels.
+
+    Raises:
+        UnreadableImageError: The file is missing, empty, cut short or no image.
+        ImportError: It is a HEIF file, and the `heif` extra is not installed.
+        PIL.Image.DecompressionBombError: It has more than `PIL.Image.MAX_IMAGE_PIXELS` pixels.
+    """
+    if channels not in _MODES:
+        raise ValueError(f"channels must be 1 or 3, got {channels!r}.")
+    if max_side is not None and max_side < 1:
+        raise ValueError(f"max_side must be at least 1, or None, got {max_side!r}.")
+    with reading(path), open(path, "rb") as stream:
+        try:
+            return _decode(_open(stream, path), _MODES[channels], max_side)
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            raise Image.DecompressionBombError(
+                f"{path} has more than {Image.MAX_IMAGE_PIXELS} pixels, Pillow's limit against decompression bombs. "
+                "Remove the file or, if you trust it, raise PIL.Image.MAX_IMAGE_PIXELS."
+            ) from error
+
+
+def too_large(width: int, height: int) -> bool:
+    return Image.MAX_IMAGE_PIXELS is not None and width * height > Image.MAX_IMAGE_PIXELS
+
+
+def _open(stream: IO[bytes], path: StrPath) -> Image.Image:
+    start = stream.read(12)
+    try:
+        image: Any = Image.open(stream)
+    except UnidentifiedImageError:
+        if start[4:8] != b"ftyp" or start[8:] not in _HEIF_BRANDS:
+            raise OSError("not an image in a known format" if start else "the file is empty") from None
+        try:
+            import pillow_heif
+        except ImportError as error:
+            raise ImportError(f"{path} is a HEIF image, which needs: pip install 'feedhorn[heif]'") from error
+        # Opened directly, since registering the plugin would change Pillow for the whole process.
+        image = pillow_heif.open_heif(stream)
+    if too_large(*image.size):  # Pillow itself only warns, up to twice its limit
+        raise Image.DecompressionBombError
+    return image if isinstance(image, Image.Image) else image.to_pillow()
+
+
+def _decode(image: Image.Image, mode: str, max_side: int | None) -> Image.Image:
+    size = _shrunk(image.size, max_side)
+    draft = image.draft(None, size) if size != image.size else None
+    image.load()
+    turn = _turn(image)  # only now, because loading a TIFF turns it
+    image = _flatten(image).convert(mode)
+    if draft:
+        image = image.resize(size, Image.Resampling.BILINEAR, draft[1])
+    elif max_side:
+        image = image.resize(_shrunk(image.size, max_side), Image.Resampling.BILINEAR, reducing_gap=3)
+    image.info = {}  # or a later exif_transpose would turn it again
+    return image if turn is None else image.transpose(turn)
+
+
+def _shrunk(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
+    scale = min(1, max_side / max(size)) if max_side else 1
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # broken EXIF does not spoil the pixels
+        return None
+
+
+def _flatten(image: Image.Image) -> Image.Image:
+    """Bring deep grey to 8 bits, and put transparency on white."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        values, white = np.asarray(image), 1 if image.mode == "F" else 65535
+        grey = (np.nan_to_num(values.astype(np.float32)).clip(0, white) * (255 / white)).round().astype(np.uint8)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        return Image.fromarray(grey)
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB") if image.mode == "LAB" else image

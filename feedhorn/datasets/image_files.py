@@ -1,0 +1,121 @@
+"""Datasets of image files, and the splits that were found together."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from feedhorn.datasets.array_dataset import Transform, as_labels
+from feedhorn.datasets.decode import load_image, reading
+from feedhorn.datasets.paths import PathList, composed, natural_order
+
+Loader = Callable[[str], Any]
+
+
+class ImageFiles(Dataset[tuple[Any, Any]]):
+    """Files and their labels, with torchvision's attributes. An item is `(PIL image, label)`, each transformed.
+
+    Without a `loader`, files are read by `load_image` with the attributes `channels` and `max_side`.
+    """
+
+    def __init__(
+        self,
+        paths: PathList,
+        labels: Any,
+        classes: Sequence[str],
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        loader: Loader | None = None,
+    ) -> None:
+        self.paths, self.root = paths, paths.root
+        self.item_labels = as_labels(labels, len(paths))
+        self.classes = list(classes)
+        self.class_to_idx = {name: index for index, name in enumerate(classes)}
+        self.transform, self.target_transform, self.loader = transform, target_transform, loader
+        self.channels = 3
+        self.max_side: int | None = None
+
+    @property
+    def targets(self) -> np.ndarray:
+        """torchvision's name for `item_labels`, the labels before `target_transform`."""
+        return self.item_labels
+
+    @targets.setter
+    def targets(self, labels: Any) -> None:
+        self.item_labels = as_labels(labels, len(self))
+
+    @property
+    def samples(self) -> Sequence[tuple[str, int]]:
+        """The `(path, label)` pairs."""
+        return _Samples(self.paths, self.item_labels)
+
+    @samples.setter
+    def samples(self, samples: Sequence[tuple[str, int]]) -> None:
+        self.paths = PathList.of([os.path.abspath(path) for path, _ in samples])
+        self.targets = [label for _, label in samples]
+
+    imgs = samples
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        path, label = self.paths[index], int(self.item_labels[index])
+        if self.loader is None:
+            image = load_image(path, self.channels, self.max_side)
+        else:
+            with reading(path):
+                image = self.loader(path)
+        return (
+            image if self.transform is None else self.transform(image),
+            label if self.target_transform is None else self.target_transform(label),
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self)} images in {len(self.classes)} classes under {self.paths.root!r})"
+
+
+@dataclass
+class Layout:
+    """The splits of one source. They share one class map, and the labels of `predict` are -1."""
+
+    classes: list[str]
+    train: ImageFiles
+    val: ImageFiles | None = None
+    test: ImageFiles | None = None
+    predict: ImageFiles | None = None
+
+
+@dataclass(eq=False)
+class _Samples(Sequence[tuple[str, int]]):
+    """Pairs made on demand: a list of them would be several times the size of the dataset."""
+
+    paths: PathList
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: Any) -> Any:
+        pair = self.paths[index], self.labels[index].tolist()
+        return list(zip(*pair, strict=True)) if isinstance(index, slice) else pair
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+
+def unlabelled(paths: Iterable[str], classes: Sequence[str]) -> ImageFiles | None:
+    """Return the predict split for these absolute paths, in natural order, or None if there are none."""
+    ordered = sorted(paths, key=natural_order)
+    return ImageFiles(PathList.of(ordered), np.full(len(ordered), -1), classes) if ordered else None
+
+
+def class_names(classes: Iterable[Any]) -> list[str]:
+    """Check a user's `classes` argument."""
+    names = [composed(str(name)) for name in classes]
+    if isinstance(classes, str) or not names or len(set(names)) < len(names):
+        raise ValueError(f"classes must be a list of distinct names, got {classes!r}.")
+    return names

@@ -1,0 +1,67 @@
+"""Many paths in little memory, and the orders they come in."""
+
+import hashlib
+import os
+import re
+import unicodedata
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from feedhorn.datasets.storage import StrPath
+
+
+class PathList(Sequence[str]):
+    """The full paths of files under `root`, in two flat buffers that forked workers share without copying."""
+
+    def __init__(self, root: StrPath, relative_paths: Iterable[str]) -> None:
+        self.root = os.fspath(root)
+        self._prefix = os.path.join(self.root, "")
+        self._text, self._starts = bytearray(), array("q", [0])
+        for path in relative_paths:
+            self._text += path.encode("utf-8", "surrogatepass") + b"\0"
+            self._starts.append(len(self._text))
+
+    @classmethod
+    def of(cls, paths: Sequence[str]) -> "PathList":
+        """Hold absolute paths, with their deepest common folder as the root."""
+        root = os.path.commonpath(list({os.path.dirname(path) for path in paths})) if paths else ""
+        start = len(os.path.join(root, ""))
+        return cls(root, (path[start:].replace(os.sep, "/") for path in paths))
+
+    def relative(self, index: int) -> str:
+        """Return a path below `root`, with forward slashes."""
+        index = range(len(self._starts) - 1)[index]
+        return self._text[self._starts[index] : self._starts[index + 1] - 1].decode("utf-8", "surrogatepass")
+
+    def digest(self) -> bytes:
+        """Return a hash of the relative paths in order, the same for any root and on any system."""
+        text = composed(self._text.decode("utf-8", "surrogatepass"))
+        return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        return self._prefix + self.relative(index).replace("/", os.sep)
+
+    def __repr__(self) -> str:
+        return f"PathList({len(self)} files under {self.root!r})"
+
+
+def composed(name: str) -> str:
+    """Return the one spelling of a name whose accents macOS and Linux store differently."""
+    return unicodedata.normalize("NFC", name)
+
+
+def path_order(path: str) -> str:
+    """Sort key: folder by folder, by code point."""
+    return composed(path).replace(os.sep, "\0").replace("/", "\0")
+
+
+def natural_order(path: str) -> tuple[list[Any], str]:
+    """Sort key: as `path_order`, but 2 comes before 10."""
+    pieces = re.split(r"(\d+)", path_order(path))
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], path
