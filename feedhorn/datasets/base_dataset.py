@@ -42,7 +42,7 @@ class LightDataset(ArrayDataset):
         if cached is None:
             self._prepare(download)
             cached = _load(self._cache_file)
-        self._mapped = cached[0]
+        self._mapped: tuple[Any, int] = (cached[0], cached[0]._version)
         super().__init__(*cached, transform)
 
     def parse(self, folder: Path, train: bool) -> tuple[Tensor, Tensor]:
@@ -58,15 +58,17 @@ class LightDataset(ArrayDataset):
         return {name: index for index, name in enumerate(self.classes)}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | {"_mapped": None}
-        if self.data is self._mapped and not self.data._version:  # neither replaced nor edited in place
+        state = super().__getstate__() | {"_mapped": (None, 0)}
+        mapped, version = self._mapped
+        if self.data is mapped and mapped._version == version:  # neither replaced nor edited in place
             del state["_data"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_data" not in state:
-            self._data = self._mapped = _load(self._cache_file)[0]
+            self._data = _load(self._cache_file)[0]
+            self._mapped = (self._data, self._data._version)
         super().__setstate__({})
 
     @property

@@ -21,9 +21,7 @@ class CIFAR10(LightDataset):
     BASE_URL = "https://www.cs.toronto.edu/~kriz/"
     FILES = {"cifar-10-python.tar.gz": "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce"}
     ADOPT_FROM = (".", "CIFAR10")
-    classes: tuple[str, ...] = tuple(
-        ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
-    )
+    classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
     def parse(self, folder: Path, train: bool) -> tuple[Tensor, Tensor]:
         names = [f"data_batch_{number}" for number in range(1, 6)] if train else ["test_batch"]

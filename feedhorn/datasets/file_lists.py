@@ -73,6 +73,6 @@ def _sorted_names(found: set[str]) -> list[str]:
     for name in sorted(found):
         if (first := seen.setdefault(float(name) if numeric else name.casefold(), name)) != name:
             raise ValueError(
-                f"The labels {first!r} and {name!r} look like one class. Spell them alike, or list both in classes=[...]."
+                f"The labels {first!r} and {name!r} look like one class. Spell them alike, or list both in classes."
             )
     return sorted(found, key=float) if numeric else sorted(found)

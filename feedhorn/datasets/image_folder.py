@@ -126,7 +126,8 @@ def _training_classes(train: Folder, chosen: list[str]) -> list[str]:
     names = chosen or sorted({composed(folder.name) for folder in train.folders})
     if empty := [name for name in names if name not in filled]:
         raise FileNotFoundError(
-            f"No training images of the classes {empty}: {train.describe()}. Add some, or leave them out of classes=[...]."
+            f"No training images of the classes {empty}: {train.describe()}. "
+            "Add some, or choose the others with classes=[...]."
         )
     return names
 

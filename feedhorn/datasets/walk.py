@@ -22,7 +22,8 @@ _JUNK = {
     "thumbs.db", "desktop.ini",
 }  # fmt: skip
 _SPLIT = re.compile(
-    r"(?:(?P<train>train|training)|(?P<val>val|valid|validation)|(?P<test>test1?|testing))(?:[ _-]?(?:set|data|images))?",
+    r"(?:(?P<train>train|training)|(?P<val>val|valid|validation)|(?P<test>test1?|testing))"
+    r"(?:[ _-]?(?:set|data|images))?",
     re.IGNORECASE,
 )
 
