@@ -23,7 +23,8 @@ def extract(file: Path, folder: Path) -> None:
     """Put the content of an archive or a `.gz`, or a copy of any other file, in `folder`, and nothing outside it."""
     try:
         if file.suffix.lower() == ".zip":
-            with zipfile.ZipFile(file) as archive:
+            # macOS writes UTF-8 names without marking them as such.
+            with zipfile.ZipFile(file, metadata_encoding="utf-8") as archive:
                 archive.extractall(folder)
         elif is_archive(file.name):
             with tarfile.open(file) as tar:
@@ -33,7 +34,7 @@ def extract(file: Path, folder: Path) -> None:
                 shutil.copyfileobj(source, target)
         else:
             shutil.copyfile(file, folder / file.name)
-    except _FAULTS as error:
+    except (*_FAULTS, UnicodeDecodeError) as error:
         raise ValueError(
             f"Cannot unpack {file}: {error}. Fetch it again, or unpack it yourself and pass the folder."
         ) from error

@@ -1,6 +1,7 @@
 """The base of datasets that are downloaded once and kept as `.pt` files."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from feedhorn.datasets.archives import extract
 from feedhorn.datasets.array_dataset import ArrayDataset, Transform, as_labels
 from feedhorn.datasets.download import fetch, find_copy, mismatch, sources
 from feedhorn.datasets.storage import StrPath, absolute, cache_entry, is_writable, locked, scratch
+
+Caches = dict[Path, tuple[Tensor, Tensor]]
 
 
 class LightDataset(ArrayDataset):
@@ -97,39 +100,33 @@ class LightDataset(ArrayDataset):
 
     def _prepare(self, download: bool) -> None:
         """Build the cache from intact archives, or else from an unpacked copy, or else from a download."""
-        downloads, complete = self._home / "downloads", Path(self.cached_folder_path)
+        downloads = self._home / "downloads"
         adopted = [self.dir_path / name for name in self.ADOPT_FROM if (self.dir_path / name).is_dir()]
         places = list(dict.fromkeys([downloads, self.dir_path / self.DATASET_NAME, self.dir_path, *adopted]))
-        if self.FILES and not (download or self.dir_path.exists()):
+        copies = {name: find_copy(name, sha256, places) for name, sha256 in self.FILES.items()}
+        parsed = None if all(copies.values()) else self._adopt(adopted)
+        if parsed is None and not (download or all(copies.values())):
             raise self._not_found(places)
-        with locked(complete):
+        with locked(Path(self.cached_folder_path)), scratch(self._home / "extracted") as folder:
             if self._read(self._cache_file):  # another process built it while this one waited
                 return
-            copies = {name: find_copy(name, sha256, places) for name, sha256 in self.FILES.items()}
-            if not all(copies.values()):
-                if any(self._adopt(folder) for folder in adopted):
-                    return
-                if not download:
-                    raise self._not_found(places)
-            with scratch(self._home / "extracted") as folder:
+            if parsed is None:
                 for name, copy in copies.items():
                     extract(copy or fetch(self._sources(), downloads / name, self.FILES[name]), folder)
-                self._save(self._parse_missing(folder))
+            self._save(parsed or self._parse_missing(folder))
 
     def _sources(self) -> list[str]:
         owner = next(cls for cls in type(self).__mro__ if "BASE_URL" in vars(cls))
         hosts = [self.BASE_URL] if isinstance(self.BASE_URL, str) else self.BASE_URL
         return sources(self.DATASET_NAME, hosts, built_in=owner.__module__.startswith("feedhorn."))
 
-    def _adopt(self, folder: Path) -> bool:
-        try:
-            parsed = self._parse_missing(folder)
-        except (OSError, ValueError):  # absent or cut short
-            return False
-        self._save(parsed)
-        return True
+    def _adopt(self, folders: list[Path]) -> Caches | None:
+        for folder in folders:
+            with suppress(OSError, EOFError, ValueError):  # absent or cut short
+                return self._parse_missing(folder)
+        return None
 
-    def _parse_missing(self, folder: Path) -> dict[Path, tuple[Tensor, Tensor]]:
+    def _parse_missing(self, folder: Path) -> Caches:
         parsed = {}
         for part, name in self._cache_names().items():
             file = Path(self.cached_folder_path, name)
@@ -139,7 +136,7 @@ class LightDataset(ArrayDataset):
                 parsed[file] = (data if isinstance(data, Tensor) else images, targets)
         return parsed
 
-    def _save(self, parsed: dict[Path, tuple[Tensor, Tensor]]) -> None:
+    def _save(self, parsed: Caches) -> None:
         for file, content in parsed.items():
             with scratch(file) as staging:
                 try:

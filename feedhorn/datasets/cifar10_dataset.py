@@ -13,6 +13,8 @@ from feedhorn.datasets.array_dataset import Transform
 from feedhorn.datasets.base_dataset import LightDataset
 from feedhorn.datasets.storage import StrPath
 
+_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
 
 class CIFAR10(LightDataset):
     """60,000 colour images of 32 by 32 pixels in ten classes. `data` is flat, (N, 3072), as in pl_bolts."""
@@ -21,7 +23,7 @@ class CIFAR10(LightDataset):
     BASE_URL = "https://www.cs.toronto.edu/~kriz/"
     FILES = {"cifar-10-python.tar.gz": "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce"}
     ADOPT_FROM = (".", "CIFAR10")
-    classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+    classes: tuple[str, ...] = _CLASSES
 
     def parse(self, folder: Path, train: bool) -> tuple[Tensor, Tensor]:
         names = [f"data_batch_{number}" for number in range(1, 6)] if train else ["test_batch"]
@@ -76,10 +78,14 @@ class TrialCIFAR10(CIFAR10):
 class _ArrayUnpickler(pickle.Unpickler):
     """Builds NumPy arrays and plain containers, and runs nothing else."""
 
-    ALLOWED = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarray, "dtype": np.dtype}
+    ALLOWED = {
+        "_reconstruct": np.empty(0).__reduce__()[0],
+        "ndarray": np.ndarray,
+        "dtype": lambda code, *_: np.dtype(code, copy=True),  # NumPy warns about the flags that Python 2 wrote
+    }
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in Python 2's protocol
+        if (module, name) == ("_codecs", "encode"):  # bytes, in a batch that Python 3 saved again
             return lambda text, _: text.encode("latin1")
         if module.partition(".")[0] != "numpy" or name not in self.ALLOWED:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}")

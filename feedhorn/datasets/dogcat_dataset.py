@@ -65,12 +65,12 @@ def download_dogcat(data_dir: StrPath) -> None:
 
 def _drop_unreadable(folder: Path) -> None:
     dropped = []
-    for name in tqdm(list(Folder(str(folder)).walk()), desc="Checking the photos", unit=" files"):
+    for path in tqdm(Folder(str(folder)).full_paths(), desc="Checking the photos", unit=" files"):
         try:
-            load_array(folder / name)
+            load_array(path)
         except UnreadableImageError:
-            (folder / name).unlink()
-            dropped.append(name)
+            os.unlink(path)
+            dropped.append(Path(path).relative_to(folder).as_posix())
     if dropped:
         log.warning("Left out %d unreadable files of %s: %s", len(dropped), ARCHIVE, ", ".join(dropped))
 

@@ -57,6 +57,8 @@ def find_copy(name: str, sha256: str, folders: Iterable[Path]) -> Path | None:
 
 def fetch(bases: Sequence[str], target: Path, sha256: str) -> Path:
     """Return an intact file: `target`, downloaded from a base URL, or its namesake in a folder. Hold a lock."""
+    if not mismatch(target, sha256):
+        return target
     causes = []
     for base in bases:
         if "://" in base:
@@ -78,12 +80,13 @@ def fetch_folder(
     folder: Path, dataset: str, host: str, name: str, sha256: str, tidy: Callable[[Path], None] | None = None
 ) -> None:
     """Make `folder` from its namesake in the archive `name`, which is downloaded unless it lies beside `folder`."""
-    downloads = folder.parent / dataset / "downloads"
     with locked(folder), scratch(folder) as staging:
         if folder.exists():
             return
-        archive = find_copy(name, sha256, (downloads, folder.parent))
-        extract(archive or fetch(sources(dataset, [host]), downloads / name, sha256), staging)
+        archive = find_copy(name, sha256, [folder.parent])
+        extract(
+            archive or fetch(sources(dataset, [host]), folder.parent / dataset / "downloads" / name, sha256), staging
+        )
         if tidy:
             tidy(staging / folder.name)
         (staging / folder.name).rename(folder)

@@ -1,7 +1,10 @@
 """Folders with one subfolder for each class, with or without split folders."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
 
 from feedhorn.datasets.array_dataset import Transform
 from feedhorn.datasets.image_files import ImageFiles, Layout, Loader, class_names, unlabelled
@@ -69,12 +72,12 @@ def _split_folders(top: Folder, chosen: list[str]) -> dict[str, Folder]:
     splits = dict(named)
     rest = [folder for folder in top.folders if not split_of(folder.name) and folder.has_images()]
     if rest:
-        # Beside other images, a folder named "train" is a split only if it is itself divided into classes.
+        # Beside other images, "train" is a split if it is divided into classes and another split is there.
         train = splits.get("train")
-        if train is None or not train.folders or any(composed(folder.name) in chosen for folder in rest):
+        if train is None or any(composed(folder.name) in chosen for folder in rest):
             return {}
-        if len(splits) == 1 and not chosen:
-            if train.images or len(rest) > 1:
+        if not (chosen or (train.folders and len(splits) > 1)):
+            if len(splits) == 1 and (train.images or not train.folders or len(rest) > 1):
                 return {}
             raise ValueError(
                 f"{top.describe()}: {train.name!r} could be a split or a class. "
@@ -95,6 +98,8 @@ def _wraps(folder: Folder, classes: list[str]) -> bool:
     if len(folder.folders) != 1:
         return False
     inner = folder.folders[0]
+    if inner.images and len(inner.folders) == 1 and not inner.folders[0].folders:  # one class with a subfolder
+        return False
     return bool(inner.folders) and composed(inner.name) not in classes
 
 
@@ -135,19 +140,15 @@ def _training_classes(train: Folder, chosen: list[str]) -> list[str]:
 def _labelled(split: Folder, classes: list[str], subset: bool) -> ImageFiles:
     """Collect a split's class folders. With `subset`, those outside `classes` are left out."""
     index = {name: label for label, name in enumerate(classes)}
-    labels: list[int] = []
-
-    def relative_paths() -> Iterator[str]:
-        for folder in split.folders:
-            label = index.get(composed(folder.name))
-            if label is not None:
-                for path in folder.walk(folder.name + "/"):
-                    labels.append(label)
-                    yield path
-            elif not subset and folder.has_images():
-                raise ValueError(
-                    f"{folder.path} is the class {folder.name!r}, which training lacks. "
-                    "Rename the folder, or choose the classes with classes=[...]."
-                )
-
-    return ImageFiles(PathList(split.path, relative_paths()), labels, classes)
+    known = []
+    for folder in split.folders:
+        if composed(folder.name) in index:
+            known.append(folder)
+        elif not subset and folder.has_images():
+            raise ValueError(
+                f"{folder.path} is the class {folder.name!r}, which training lacks. "
+                "Rename the folder, or choose the classes with classes=[...]."
+            )
+    paths = PathList(split.path, chain.from_iterable(folder.walk(folder.name + "/") for folder in known))
+    labels = np.repeat([index[composed(folder.name)] for folder in known], [folder.count() for folder in known])
+    return ImageFiles(paths, labels, classes)

@@ -8,26 +8,35 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from feedhorn.datasets.storage import StrPath
 
 
 class PathList(Sequence[str]):
-    """The full paths of files under `root`, in two flat buffers that forked workers share without copying."""
+    """The full paths of files under `root`, in two flat buffers that forked workers share without copying.
 
-    def __init__(self, root: StrPath, relative_paths: Iterable[str]) -> None:
+    The relative paths come in runs of `(prefix, names)`, so that a scan makes no string for each one.
+    """
+
+    def __init__(self, root: StrPath, runs: Iterable[tuple[str, list[str]]]) -> None:
         self.root = os.fspath(root)
         self._prefix = os.path.join(self.root, "")
         self._text, self._starts = bytearray(), array("q", [0])
-        for path in relative_paths:
-            self._text += path.encode("utf-8", "surrogatepass") + b"\0"
-            self._starts.append(len(self._text))
+        for prefix, names in runs:
+            if not names:
+                continue
+            text = (prefix + f"\0{prefix}".join(names) + "\0").encode("utf-8", "surrogatepass")
+            ends = np.flatnonzero(np.frombuffer(text, np.uint8) == 0).astype(np.int64) + len(self._text) + 1
+            self._starts.frombytes(ends.tobytes())
+            self._text += text
 
     @classmethod
     def of(cls, paths: Sequence[str]) -> "PathList":
         """Hold absolute paths, with their deepest common folder as the root."""
         root = os.path.commonpath(list({os.path.dirname(path) for path in paths})) if paths else ""
         start = len(os.path.join(root, ""))
-        return cls(root, (path[start:].replace(os.sep, "/") for path in paths))
+        return cls(root, [("", [path[start:].replace(os.sep, "/") for path in paths])])
 
     def relative(self, index: int) -> str:
         """Return a path below `root`, with forward slashes."""

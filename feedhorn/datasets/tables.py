@@ -3,7 +3,8 @@
 import csv
 import io
 import os
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from functools import cache
 
 from feedhorn.datasets.paths import composed
@@ -27,6 +28,7 @@ def read_table(
     finder = _Finder(open_folder(image_dir, "image_dir must hold the images that the table lists."))
     rows = _read_rows(table)
     header, rows = _take_header(table, rows, [name for name in (path_column, label_column) if name is not None])
+    path_column, label_column = _heading(header[1], path_column), _heading(header[1], label_column)
     path_at, label_at = _choose_columns(table, header, rows, path_column, label_column, finder)
     if path_column is None and label_column is None and _is_data(header, rows, path_at, label_at, finder):
         rows.insert(0, header)
@@ -40,7 +42,8 @@ def read_table(
             raise ValueError(f"{where} has more cells than the header: {cells}. Quote a cell that holds the separator.")
         files = finder.find(name)
         if not files:
-            raise FileNotFoundError(f"{where}: no image {name!r} in {finder.root}. Correct the row, or image_dir.")
+            hint = "" if seen or path_column else " If this row is the header, pass path_column and label_column."
+            raise FileNotFoundError(f"{where}: no image {name!r} in {finder.root}. Correct the row or image_dir.{hint}")
         if len(files) > 1:
             raise ValueError(f"{where}: {name!r} could be any of {files}. Add the extension.")
         if not label:
@@ -84,11 +87,15 @@ def _read_rows(table: StrPath) -> list[Row]:
     # The separator is the one on the most lines. A comma loses ties, since it also occurs inside labels.
     sample = text.splitlines()[:1000]
     separator = max("\t;|,", key=lambda candidate: sum(candidate in line for line in sample))
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    # Strict, or an unclosed quote would swallow the rows below it; but spaces after a quote do no harm.
+    text = re.sub(f'" +(?=[{separator}\n]|$)', '"', text)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         rows = [(line, [cell.strip() for cell in cells]) for line, cells in enumerate(reader, 1)]
     except csv.Error as error:
-        raise ValueError(f"{table}, row {reader.line_num}: {error}. Look for an unclosed quote.") from error
+        raise ValueError(
+            f"{table}, at or above line {reader.line_num}: {error}. Look for an unclosed quote."
+        ) from error
     width = max((len(cells) for _, cells in rows), default=0)
     return [(line, cells + [""] * (width - len(cells))) for line, cells in rows if any(cells)]
 
@@ -99,17 +106,23 @@ def _take_header(table: StrPath, rows: list[Row], names: list[str]) -> tuple[Row
     if not wide:
         raise ValueError(f"{table} needs a column of paths and one of labels, separated by commas, semicolons or tabs.")
     for position in wide:
-        if all(name in rows[position][1] for name in names):
+        if all(_heading(rows[position][1], name) for name in names):
             return rows[position], rows[position + 1 :]
     raise ValueError(f"{table} has no header with the columns {names}. It starts with {rows[wide[0]][1]}.")
+
+
+def _heading(cells: list[str], name: str | None) -> str | None:
+    """Return the cell that is `name`, in another letter case if need be."""
+    if name is None or name in cells:
+        return name
+    return next((cell for cell in cells if cell.casefold() == name.casefold()), None)
 
 
 def _choose_columns(
     table: StrPath, header: Row, rows: list[Row], path_column: str | None, label_column: str | None, finder: _Finder
 ) -> tuple[int, int]:
     headings = header[1]
-    counts = Counter(headings)
-    if repeated := [name for name in (path_column, label_column) if name is not None and counts[name] > 1]:
+    if repeated := [name for name in (path_column, label_column) if name and headings.count(name) > 1]:
         raise ValueError(f"{table} has several columns named {repeated[0]!r}. Rename all but one.")
     if path_column is not None and path_column == label_column:
         raise ValueError(f"path_column and label_column must differ, got {path_column!r} for both.")

@@ -3,12 +3,14 @@
 import logging
 import os
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 
 from feedhorn.datasets.archives import is_archive, unpacked
-from feedhorn.datasets.paths import composed
+from feedhorn.datasets.paths import PathList, composed
 from feedhorn.datasets.storage import StrPath, absolute
 
 FileFilter = Callable[[str], bool]
@@ -67,17 +69,21 @@ class Folder:
     def others(self) -> list[str]:
         return self._listing[2]
 
-    def walk(self, prefix: str = "") -> Iterator[str]:
-        """Yield `prefix` and the relative path of every image below, ordered folder by folder."""
-        folders = {folder.name: folder for folder in self.folders}
-        for name in _ordered([*self.images, *folders]) if folders else self.images:
-            if name in folders:
-                yield from folders[name].walk(f"{prefix}{name}/")
-            else:
-                yield prefix + name
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, list[str]]]:
+        """Yield every image below, ordered folder by folder, in runs of `(prefix + relative folder, names)`."""
+        start = 0
+        for folder in self.folders:
+            end = bisect(self.images, composed(folder.name), key=composed)
+            yield prefix, self.images[start:end]
+            yield from folder.walk(f"{prefix}{folder.name}/")
+            start = end
+        yield prefix, self.images[start:]
 
-    def full_paths(self) -> Iterator[str]:
-        return (os.path.join(self.path, path.replace("/", os.sep)) for path in self.walk())
+    def count(self) -> int:
+        return sum(len(names) for _, names in self.walk())
+
+    def full_paths(self) -> PathList:
+        return PathList(self.path, self.walk())
 
     def has_images(self) -> bool:
         return bool(self.images) or any(folder.has_images() for folder in self.folders)
@@ -90,26 +96,48 @@ class Folder:
 
     @cached_property
     def _listing(self) -> tuple[list[str], list["Folder"], list[str]]:
-        images, folders, others = [], {}, []
-        accept = self._is_valid_file
+        files, folders = [], {}
         with os.scandir(self.path) as entries:
             for entry in entries:
-                name = entry.name
-                if name[0] == "." or (lower := name.lower()) in _JUNK:
+                try:
+                    if entry.is_file():
+                        files.append(entry.name)
+                        continue
+                except OSError:  # a link to itself
+                    pass
+                if _is_junk(entry.name):
                     continue
-                if entry.is_dir(follow_symlinks=False):
-                    folders[name] = Folder(entry.path, accept, self._link_sites)
-                elif entry.is_symlink() and os.path.isdir(entry.path):
+                if not os.path.isdir(entry.path):
+                    files.append(entry.name)  # a dead link too, so that loading reports it
+                    if not (entry.name.lower().endswith(IMAGE_SUFFIXES) or os.path.exists(entry.path)):
+                        log.warning("%s is a dead link. If it led to a folder, its images are missing.", entry.path)
+                elif not entry.is_symlink():
+                    folders[entry.name] = Folder(entry.path, self._is_valid_file, self._link_sites)
+                else:
                     sites, target = (*self._link_sites, Path(self.path).resolve()), Path(entry.path).resolve()
                     if not any(site.is_relative_to(target) for site in sites):  # or it would lead back here
-                        folders[name] = Folder(entry.path, accept, sites)
-                elif accept(entry.path) if accept else lower.endswith(IMAGE_SUFFIXES):
-                    images.append(name)  # a dead link too, so that loading reports it
-                else:
-                    others.append(name)
-                    if entry.is_symlink() and not os.path.exists(entry.path):
-                        log.warning("%s is a dead link. If it led to a folder, its images are missing.", entry.path)
-        return _ordered(images), [folders[name] for name in _ordered(list(folders))], sorted(others)
+                        folders[entry.name] = Folder(entry.path, self._is_valid_file, sites)
+        images, others = self._sift(_ordered(files))
+        return images, [folders[name] for name in _ordered(list(folders))], others
+
+    def _sift(self, files: list[str]) -> tuple[list[str], list[str]]:
+        """Part the images from the other files, and drop the junk."""
+        accept = self._is_valid_file
+        if files and not accept:
+            # Most folders hold one kind of image and nothing else, which one search shows for all the names.
+            suffix, text = os.path.splitext(files[0])[1], "/".join(["", *files, ""])
+            if suffix.lower() in IMAGE_SUFFIXES and text.count(suffix + "/") == len(files) and "/." not in text:
+                return files, []
+        images: list[str] = []
+        others: list[str] = []
+        for name in filterfalse(_is_junk, files):
+            is_image = accept(os.path.join(self.path, name)) if accept else name.lower().endswith(IMAGE_SUFFIXES)
+            (images if is_image else others).append(name)
+        return images, others
+
+
+def _is_junk(name: str) -> bool:
+    return name[0] == "." or name.lower() in _JUNK
 
 
 def _ordered(names: list[str]) -> list[str]:
