@@ -1,0 +1,1 @@
+"""feedhorn beside its peers: run `python -m benchmarks`."""
