@@ -62,7 +62,7 @@ def run_workloads(args: argparse.Namespace, sources: Sources, failures: list[str
         folders = run("measure.stage", jobs, sources, new_interpreter=main) if jobs else []
         for (workload, name), folder in zip(jobs, folders, strict=True):
             note(f"{workload.name}: {name}")
-            env = kernel_cache(workload, name, args, sources)
+            env = environment(workload, name, args, sources)
             try:
                 result = run("measure.measure", workload, name, folder, args.repeats, new_interpreter=main, env=env)
             except Exception:  # One broken loader should not cost the whole run.
@@ -73,8 +73,11 @@ def run_workloads(args: argparse.Namespace, sources: Sources, failures: list[str
     return results
 
 
-def kernel_cache(workload: Workload, name: str, args: argparse.Namespace, sources: Sources) -> dict[str, str]:
-    """The cold run starts on an empty kernel cache, and feedhorn's other runs of that workload on what it left."""
+def environment(workload: Workload, name: str, args: argparse.Namespace, sources: Sources) -> dict[str, str]:
+    if family(name) == "ffcv":
+        # Numba prefers TBB, which comes with OpenCV's system packages, and FFCV is markedly slower on it.
+        return {"NUMBA_THREADING_LAYER": "omp"}
+    # The cold run starts on an empty kernel cache, and feedhorn's other runs of that workload on what it left.
     cold = family(name) == "feedhorn" and "feedhorn-cold" in workload.loaders and "feedhorn-cold" in args.loaders
     return {"NUMBA_CACHE_DIR": str(sources.scratch / f"kernels-{workload.name}")} if cold else {}
 

@@ -75,7 +75,7 @@ def _workloads() -> list[Workload]:
     main = [
         replace(cifar_train, loaders=("feedhorn-cold", *cifar), targets=(over("ffcv", 4), over("torchvision", 50))),
         replace(cifar_eval, targets=(over("ffcv", 2),)),
-        Workload("cifar-simclr", "cifar", "simclr", 256, PLAIN, (over("torchvision", 30),), slow_count=1024),
+        Workload("cifar-simclr", "cifar", "simclr", 256, PLAIN, (over("torchvision", 30),), slow_count=2048),
         replace(
             photos_train,
             loaders=("feedhorn-cold", "feedhorn", *VARIANTS, *PEERS),
@@ -93,11 +93,11 @@ def _workloads() -> list[Workload]:
             targets=(over("torchvision", 1.5, "first"), over("ffcv", 3), over("torchvision", 12)),
         ),
         Workload(
-            "photos-simclr", "photos", "simclr", 16, ("feedhorn-cold", *PLAIN), (over("torchvision", 40),), 1024, 64
+            "photos-simclr", "photos", "simclr", 16, ("feedhorn-cold", *PLAIN), (over("torchvision", 40),), 1024, 128
         ),
     ]
     others = [
-        replace(cifar_train, name="cifar-train-32", batch_size=32, slow_count=2560),
+        replace(cifar_train, name="cifar-train-32", batch_size=32, count=12800, slow_count=2560),
         replace(cifar_train, name="cifar-fit", count=5120, fit=True),
         Workload("photos-12mp", "12mp", "train", 8, ("feedhorn", "feedhorn-500", *TORCHVISION, "dali"), count=32),
     ]
