@@ -1,0 +1,187 @@
+"""Turning jobs into batches, for one epoch of one dataset."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torchvision import tv_tensors
+
+from feedhorn.engine.buffers import Buffers
+from feedhorn.engine.cache import PixelCache
+from feedhorn.engine.collate import as_dict, stack_samples
+from feedhorn.engine.draws import mix, user_code
+from feedhorn.engine.images import GeometryError, Images
+from feedhorn.engine.jobs import Guard, Job, OnError
+from feedhorn.engine.kernels.table import Ints
+from feedhorn.engine.plan import make_plan
+from feedhorn.engine.program import as_tensor
+from feedhorn.engine.sources import Arrays, describe, path_of, unwrap
+from feedhorn.engine.tiles import ArrayTiles, FileTiles
+from feedhorn.engine.views import Renderer
+from feedhorn.engine.workers import Workers, choose_workers
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a loader makes its batches. The fields are the datamodule's arguments."""
+
+    split: str = "train"
+    num_workers: int | None = None
+    pin_memory: bool = False
+    collate_fn: Callable[[list[Any]], Any] | None = None
+    batch_format: str = "tuple"
+    on_error: OnError = "raise"
+    cache: PixelCache | None = None
+
+
+class Part(NamedTuple):
+    """A batch before labelling and collating. Without a plan, its one view is the dataset's own items."""
+
+    indices: Ints
+    views: list[Any]
+    key: int
+
+
+class BatchMaker:
+    """`prepare` is safe in threads unless `per_sample`; `finish` runs the user's label and collate functions."""
+
+    def __init__(self, dataset: Any, options: Options, seed: int, buffers: Buffers, local_ranks: int = 1) -> None:
+        self.dataset, self.options, self.seed = dataset, options, seed
+        self.base, self.rows = unwrap(dataset)
+        self.source = source = describe(self.base)
+        self.plan = None if isinstance(source, str) else make_plan(self.base.transform, source.channels)
+        self.per_sample = self.plan is None or self.plan.per_sample
+        self.workers: Workers = choose_workers(options.num_workers, self.per_sample, local_ranks)
+        self.guard = Guard(len(self.rows), self.path, seed, options.split == "predict")
+        self._target_transform = getattr(self.base, "target_transform", None)
+        if self.plan is None or isinstance(source, str):
+            return
+        self._labels = source.labels
+        # Samples that are collated afterwards would be pinned for nothing.
+        pin = options.pin_memory and not self.per_sample and options.collate_fn is None
+        self._render = Renderer(self.plan, seed, buffers, pin)
+        self._tiles: Callable[[Job], Iterator[Images]]
+        if isinstance(source, Arrays):
+            self._tiles = ArrayTiles(source, self.rows, self.plan.cached, buffers)
+            return
+        store, cache = None, options.cache
+        if cache and (cache.folder or self.workers.start_method in (None, "fork")):
+            forks, recipe = self.workers.start_method == "fork", f"{source.recipe}, then {self.plan.cached}"
+            store = cache.store(options.split, source.paths, recipe, forks, local_ranks)
+            store.refresh()
+        self._tiles = FileTiles(source, self.rows, self.plan.cached, buffers, store, self.guard)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Addresses mean nothing in a spawned worker, so it starts afresh.
+        cache = self.options.cache if self.options.cache and self.options.cache.folder else None
+        return _in_worker, (self.dataset, replace(self.options, cache=cache), self.seed)
+
+    def path(self, index: int) -> str | None:
+        return path_of(self.base, int(self.rows[index]))
+
+    def _name(self, index: int) -> str:
+        return self.path(index) or f"sample {index}"
+
+    def prepare(self, job: Job) -> list[Part]:
+        present, views = self._images(job)
+        bounds = job.bounds if len(present) == len(job.indices) else np.searchsorted(present, job.bounds).tolist()
+        indices, parts = job.indices[present], []
+        for (first, last), (start, end) in zip(pairwise(job.bounds), pairwise(bounds), strict=True):
+            if start == end and self.options.split == "train":
+                # Lightning, the other ranks and a resumed run all count on this step taking place.
+                parts += self.prepare(
+                    Job(job.indices[first:last], job.keys[first:last], [0, last - first], "replace", job.bad)
+                )
+            else:
+                parts.append(Part(indices[start:end], [view[start:end] for view in views], int(job.keys[first])))
+        return parts
+
+    def _images(self, job: Job) -> tuple[Ints, list[Any]]:
+        if self.plan is None:
+            items = [self.guard.read(job, slot, self._item) for slot in range(len(job.indices))]
+            return np.flatnonzero([bool(item) for item in items]), [[item[0] for item in items if item]]
+        try:
+            return self._render(job, self._tiles(job))
+        except GeometryError as error:
+            raise ValueError(f"{self._name(job.indices[error.slot])}: {error}.") from None
+
+    def _item(self, index: int) -> tuple[Any]:
+        return (self.base[int(self.rows[index])],)
+
+    def finish(self, part: Part) -> Any:
+        """The batch, or None where nothing in it could be read."""
+        if not len(part.indices):
+            return None
+        plain = not (self.per_sample or self.options.collate_fn or self._target_transform)
+        if plain and self.plan and not any(isinstance(view, list) for view in part.views):
+            views = [as_tensor(view) for view in part.views]
+            batch = [
+                views if self.plan.multi_view else views[0],
+                torch.from_numpy(self._labels[self.rows[part.indices]]),
+            ]
+        else:
+            with self._user_code(part.key, "collate"):
+                samples, collate = self._samples(part), self.options.collate_fn
+                batch = collate(samples) if collate else stack_samples(samples, lambda i: self._name(part.indices[i]))
+        return as_dict(batch, part.indices) if self.options.batch_format == "dict" else batch
+
+    def _samples(self, part: Part) -> list[Any]:
+        """What the dataset's own `__getitem__` would have given."""
+        if self.plan is None:
+            return list(part.views[0])
+        columns = [
+            found
+            if isinstance(found, list)
+            else [
+                as_tensor(one).as_subclass(tv_tensors.Image) if view.program.wrapped else as_tensor(one)
+                for one in found
+            ]
+            for view, found in zip(self.plan.views, part.views, strict=True)
+        ]
+        images = (
+            list(map(self.plan.multi_view, map(list, zip(*columns, strict=True))))
+            if self.plan.multi_view
+            else columns[0]
+        )
+        labels = self._labels[self.rows[part.indices]].tolist()
+        if self._target_transform:
+            labels = [self._target_transform(label) for label in labels]
+        return list(zip(images, labels, strict=True))
+
+    @contextmanager
+    def _user_code(self, key: int, purpose: str) -> Iterator[None]:
+        try:
+            with user_code(mix(self.seed, key, purpose)):
+                yield
+        except StopIteration as error:
+            raise RuntimeError("A dataset or a transform raised StopIteration, which would end the epoch.") from error
+
+    def __getitem__(self, job: Job) -> tuple[list[Any], dict[str, str]]:
+        """Do all of a per-sample job. This is what worker processes call."""
+        with self._user_code(int(job.keys[0]), "samples"):
+            parts = self.prepare(job)
+        return [self.finish(part) for part in parts], job.bad
+
+    def warm(self, job: Job) -> None:
+        """Load the kernels here, once, and not in every forked worker of every epoch. No code of the user's runs."""
+        if self.plan is not None:
+            few = Job(job.indices[:8].copy(), job.keys[:8], [], "skip")
+            plan = replace(
+                self.plan, views=[replace(view, steps=[_unchanged], tail=[], tails={}) for view in self.plan.views]
+            )
+            # A real fault will come again, in its turn.
+            with suppress(Exception):
+                replace(self._render, plan=plan)(few, self._tiles(few))
+                self._render.warm_tails(few)
+
+
+def _unchanged(sample: Any) -> Any:
+    return sample
+
+
+def _in_worker(dataset: Any, options: Options, seed: int) -> BatchMaker:
+    return BatchMaker(dataset, replace(options, num_workers=0), seed, Buffers())

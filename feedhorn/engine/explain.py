@@ -1,0 +1,24 @@
+"""Which path a dataset takes through the engine, in words."""
+
+from typing import Any
+
+from torch.utils.data import IterableDataset
+
+from feedhorn.engine.plan import make_plan
+from feedhorn.engine.sources import Arrays, describe, unwrap
+from feedhorn.engine.workers import choose_workers
+
+
+def explain(dataset: Any, num_workers: int | None = None, local_ranks: int = 1) -> list[str]:
+    """A line on the source and the workers, and then a line for each step."""
+    if isinstance(dataset, IterableDataset):
+        return ["per sample, on the calling thread (an iterable dataset)"]
+    base, _ = unwrap(dataset)
+    source = describe(base)
+    plan = None if isinstance(source, str) else make_plan(base.transform, source.channels)
+    workers = choose_workers(num_workers, plan is None or plan.per_sample, local_ranks)
+    where = f"on {workers}" + ("; pass num_workers for processes" if num_workers is None and not workers.number else "")
+    if plan is None:
+        return [f"per sample, {where} ({source})"]
+    origin = "an array" if isinstance(source, Arrays) else "files"
+    return [f"{'partly per sample' if plan.per_sample else 'fused'}, from {origin}, {where}", *plan.notes]

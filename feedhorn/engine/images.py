@@ -1,0 +1,179 @@
+"""A batch on its way through the kernels: a table of views, and the memory that they point into."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedhorn.engine.buffers import Buffers, address
+from feedhorn.engine.kernels import move, resample
+from feedhorn.engine.kernels.table import (
+    ADDRESS,
+    COLUMNS,
+    HEIGHT,
+    OWNED,
+    PLANE,
+    ROW,
+    SIZE,
+    SLOT,
+    STEP,
+    WIDTH,
+    Ints,
+)
+
+Taps = tuple[Ints, resample.Weights]
+
+
+class GeometryError(ValueError):
+    """A step does not fit one image, which `slot` identifies within its job."""
+
+    slot = 0
+
+
+class _Resize(NamedTuple):
+    """A resize that waits for a crop, so that only the pixels that are kept get computed."""
+
+    method: int
+    source_sizes: Ints
+    full_sizes: Ints
+    corners: Ints
+
+
+class Images:
+    """Images of any sizes with one channel count. `holds` keeps alive whatever the table points into."""
+
+    def __init__(self, table: Ints, channels: int, holds: Any, buffers: Buffers) -> None:
+        self._table = table
+        self._resize: _Resize | None = None
+        self.channels = channels
+        self.holds = holds
+        self.buffers = buffers
+
+    @classmethod
+    def join(cls, parts: Sequence["Images"]) -> "Images":
+        if len(parts) == 1:
+            return parts[0]
+        table = np.concatenate([part.table for part in parts])
+        return cls(table, parts[0].channels, [part.holds for part in parts], parts[0].buffers)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @property
+    def sizes(self) -> Ints:
+        """(N, 2): each image's height and width."""
+        return self._table[:, SIZE]
+
+    @property
+    def slots(self) -> Ints:
+        return self._table[:, SLOT]
+
+    @property
+    def table(self) -> Ints:
+        """The table, with no work pending."""
+        if self._resize is not None:
+            self._run_resize(self._resize)
+        return self._table
+
+    def require(self, fits: Any, requirement: str) -> None:
+        if not fits.all():
+            row = self._table[np.argmin(fits)]
+            error = GeometryError(f"{requirement}, but the image is {row[HEIGHT]} by {row[WIDTH]} (height by width)")
+            error.slot = int(row[SLOT])
+            raise error
+
+    def select(self, rows: Any) -> "Images":
+        """Some of the images, over the same pixels."""
+        return Images(self.table[rows], self.channels, self.holds, self.buffers)
+
+    def borrow(self) -> "Images":
+        """The same images, for a pipeline that must leave these pixels as they are."""
+        table = self.table.copy()
+        table[:, OWNED] = 0
+        return Images(table, self.channels, self.holds, self.buffers)
+
+    def change(self, chosen: Any, work: Callable[..., object], *arguments: Any) -> None:
+        """Call `work(images, *arguments)` for the chosen images alone."""
+        count = np.count_nonzero(chosen)
+        if count == len(self):
+            work(self, *arguments)
+        elif count:
+            part = self.select(chosen)
+            work(part, *arguments)
+            self._table[chosen] = part.table
+            self.holds = (self.holds, part.holds)
+
+    def blank(self, sizes: Ints, itemsize: int = 1, memory: NDArray[np.uint8] | None = None) -> "Images":
+        """Unwritten planar images, one after another in `memory` or in a new buffer, which is then their `holds`."""
+        table = np.empty((len(sizes), COLUMNS), np.int64)
+        table[:, SIZE] = sizes
+        table[:, STEP:SLOT] = itemsize, 1
+        table[:, SLOT] = self.slots
+        table[:, ROW] = row = sizes[:, 1] * itemsize
+        table[:, PLANE] = plane = row * sizes[:, 0]
+        lengths = plane * self.channels
+        ends = lengths.cumsum()
+        if memory is None:
+            memory = self.buffers.take(int(ends[-1]))
+        table[:, ADDRESS] = ends - lengths + address(memory)
+        return Images(table, self.channels, memory, self.buffers)
+
+    def become(self, other: "Images") -> None:
+        self._table, self.holds, self._resize = other._table, other.holds, None
+
+    def copy_into(self, target: Ints) -> None:
+        move.convert(self.table, target, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
+
+    def copy(self) -> "Images":
+        result = self.blank(self.sizes)
+        self.copy_into(result.table)
+        return result
+
+    def own(self) -> Ints:
+        """Make every image contiguous, planar and free to change in place; return the table."""
+        self.change(self.table[:, OWNED] == 0, lambda part: part.become(part.copy()))
+        return self._table
+
+    def crop(self, corners: Ints, sizes: Ints | tuple[int, int]) -> None:
+        """Keep a window of each image. The caller has checked that it lies inside."""
+        table = self._table
+        if self._resize is None:
+            table[:, ADDRESS] += corners[:, 0] * table[:, ROW] + corners[:, 1] * table[:, STEP]
+            table[:, OWNED] = 0
+        else:
+            self._resize = self._resize._replace(corners=self._resize.corners + corners)
+        table[:, SIZE] = sizes
+
+    def flip(self, chosen: NDArray[np.bool_], vertical: bool) -> None:
+        table = self.table
+        length, stride = (table[:, HEIGHT], table[:, ROW]) if vertical else (table[:, WIDTH], table[:, STEP])
+        moved = stride * chosen
+        table[:, ADDRESS] += (length - 1) * moved
+        stride -= 2 * moved
+        table[:, OWNED] &= ~chosen
+
+    def resize(self, sizes: Ints | tuple[int, int], method: int) -> None:
+        table = self.table
+        source_sizes = table[:, SIZE].copy()
+        table[:, SIZE] = sizes
+        self._resize = _Resize(method, source_sizes, table[:, SIZE].copy(), np.zeros_like(source_sizes))
+
+    def filter(self, sizes: Ints, vertical: Taps, horizontal: Taps) -> None:
+        """Run a separable filter."""
+        step, plane = self.table[:, STEP], self.table[:, PLANE]
+        readable = (step == 1) | ((step == self.channels) & (plane == 1))
+        self.change(~readable, lambda part: part.become(part.copy()))
+        result = self.blank(sizes)
+        resample.filter_images(self._table, result.table, self.channels, *vertical, *horizontal)
+        self.become(result)
+
+    def _run_resize(self, pending: _Resize) -> None:
+        self._resize = None
+        sizes = self.sizes.copy()
+        self._table[:, SIZE] = pending.source_sizes
+        if (pending.source_sizes == pending.full_sizes).all():
+            self.crop(pending.corners, sizes)
+            return
+        axes = np.stack([pending.source_sizes.T, pending.full_sizes.T, pending.corners.T, sizes.T], axis=2).copy()
+        self.filter(sizes, resample.resize_taps(pending.method, axes[0]), resample.resize_taps(pending.method, axes[1]))

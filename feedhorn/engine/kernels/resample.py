@@ -1,0 +1,178 @@
+"""Separable filters: every resize, and the Gaussian blur.
+
+As in Pillow, the horizontal pass comes first and is rounded to bytes. It runs on strips of 32 rows, transposed, so that
+both passes are the same vector operation and the result comes out planar.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedhorn.engine.kernels.jit import helper, kernel, pointer
+from feedhorn.engine.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Floats, Ints
+from feedhorn.engine.kernels.vectors import (
+    BLOCK,
+    LANES,
+    WEIGHT_BITS,
+    columns_to_rows,
+    prefetch,
+    rows_to_columns,
+    weighted_sum,
+)
+
+BILINEAR, BICUBIC, NEAREST_PILLOW, NEAREST_TORCH, NEAREST_EXACT_TORCH = range(5)
+_ONE = 1 << WEIGHT_BITS
+# Beyond this many deviations a Gaussian holds less than a fortieth of a grey level.
+_GAUSSIAN_REACH = 4.0
+
+Weights = NDArray[np.int32]
+
+
+@kernel
+def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
+    """Weights along one axis, for each image.
+
+    A row of `axes` holds the input's length, the whole output's, and the start and length of the part that is wanted.
+    The result is, for each image, the number of taps and then each output's first input; and each output's weights.
+    """
+    reach = 2.0 if method == BICUBIC else 1.0
+    longest = widest = most = 1
+    for i in range(len(axes)):
+        taps = math.ceil(2 * reach * max(axes[i, 0] / axes[i, 1], 1.0))
+        longest, widest, most = max(longest, axes[i, 3]), max(widest, taps), max(most, taps * axes[i, 3])
+    firsts = np.empty((len(axes), 1 + longest), np.int64)
+    weights = np.empty((len(axes), most), np.int32)
+    exact = np.empty(widest, np.float64)
+    for i in range(len(axes)):
+        size, start, count = axes[i, 0], axes[i, 2], axes[i, 3]
+        scale = size / axes[i, 1]
+        if method >= NEAREST_PILLOW:
+            firsts[i, 0] = 1
+            position = scale * 0.5
+            shift = np.float32(0.5 if method == NEAREST_EXACT_TORCH else 0.0)
+            for x in range(start + count):
+                if x >= start:
+                    # Each library's own arithmetic decides the ties.
+                    nearest = position if method == NEAREST_PILLOW else (np.float32(x) + shift) * np.float32(scale)
+                    firsts[i, 1 + x - start] = min(int(nearest), size - 1)
+                    weights[i, x - start] = _ONE
+                position += scale
+            continue
+        stretch = max(scale, 1.0)
+        support = stretch * reach
+        shrink = 1.0 / stretch
+        taps = firsts[i, 0] = min(math.ceil(2 * support), size)
+        for x in range(count):
+            centre = (x + start + 0.5) * scale
+            first = firsts[i, 1 + x] = min(max(int(centre - support + 0.5), 0), size - taps)
+            total = 0.0
+            for tap in range(taps):
+                t = abs((tap + first - centre + 0.5) * shrink)
+                if method == BILINEAR:
+                    weight = 1.0 - t if t < 1.0 else 0.0
+                elif t < 1.0:
+                    weight = (1.5 * t - 2.5) * t * t + 1
+                else:
+                    weight = (((t - 5) * t + 8) * t - 4) * -0.5 if t < 2.0 else 0.0
+                exact[tap] = weight
+                total += weight
+            for tap in range(taps):
+                weights[i, x * taps + tap] = int(exact[tap] / total * _ONE + math.copysign(0.5, exact[tap]))
+    return firsts, weights
+
+
+@kernel
+def blur_taps(sizes: Ints, sigmas: Floats, radius: int, count: int) -> tuple[Ints, Weights]:
+    """As `resize_taps`, for a Gaussian with reflected edges."""
+    firsts = np.empty((len(sizes), 1 + count), np.int64)
+    weights = np.empty((len(sizes), count * (2 * radius + 1)), np.int32)
+    bell = np.empty(radius + 1, np.float64)
+    for i in range(len(sizes)):
+        size = sizes[i]
+        reach = min(radius, int(_GAUSSIAN_REACH * sigmas[i] + 0.5))
+        total = -1.0
+        for distance in range(reach + 1):
+            bell[distance] = math.exp(-0.5 * (distance / sigmas[i]) * (distance / sigmas[i]))
+            total += 2 * bell[distance]
+        for distance in range(reach + 1):
+            bell[distance] = bell[distance] / total * _ONE + 0.5
+        taps = firsts[i, 0] = min(2 * reach + 1, size)
+        for x in range(size):
+            first = firsts[i, 1 + x] = min(max(x - reach, 0), size - taps)
+            for tap in range(taps):
+                weights[i, x * taps + tap] = 0
+            for distance in range(-reach, reach + 1):
+                source = size - 1 - abs(size - 1 - abs(x + distance))
+                weights[i, x * taps + source - first] += int(bell[abs(distance)])
+    return firsts, weights
+
+
+@helper
+def _transpose_strip(rows: Ints, offset: int, length: int, target: int) -> None:
+    if length >= BLOCK:
+        for x in range(0, length, BLOCK):
+            # The last block overlaps the one before it, so that nothing is read beyond the image.
+            start = min(x, length - BLOCK)
+            rows_to_columns(np.int64(rows.ctypes.data), offset + start, target + start * LANES)
+    else:
+        for lane in range(LANES):
+            row, column = pointer(rows[lane] + offset, None), pointer(target + lane, None)
+            for x in range(length):
+                column[x * LANES] = row[x]
+
+
+@kernel
+def filter_images(
+    source: Ints, target: Ints, channels: int, ys: Ints, y_weights: Weights, xs: Ints, x_weights: Weights
+) -> None:
+    """Filter planar or interleaved images into planar ones, writing up to 31 bytes past the end of each."""
+    rows = np.empty(LANES, np.int64)
+    needed = 0
+    for i in range(len(source)):
+        pitch = channels * target[i, WIDTH] + 2 * LANES
+        needed = max(needed, pitch * (source[i, HEIGHT] + 2 * LANES) + channels * source[i, WIDTH] * LANES + 64)
+    scratch = np.empty(needed, np.uint8)
+
+    for i in range(len(source)):
+        height, width, step = target[i, HEIGHT], target[i, WIDTH], source[i, STEP]
+        y_taps, x_taps = ys[i, 0], xs[i, 0]
+        top, bottom = ys[i, 1], ys[i, height] + y_taps
+        left, span = xs[i, 1], xs[i, width] + x_taps - xs[i, 1]
+        pitch = (channels * width + 2 * LANES - 1) // LANES * LANES
+        columns = (np.int64(scratch.ctypes.data) + 63) // 64 * 64
+        filtered = columns + channels * span * LANES
+        middle = filtered + pitch * LANES
+        runs, plane = (channels, span) if step == 1 else (1, 1)
+        x_table = np.int64(x_weights.ctypes.data) + i * x_weights.strides[0]
+        y_table = np.int64(y_weights.ctypes.data) + i * y_weights.strides[0]
+
+        for strip in range(top, bottom, LANES):
+            for lane in range(LANES):
+                rows[lane] = source[i, ADDRESS] + min(strip + lane, bottom - 1) * source[i, ROW] + left * step
+            for run in range(runs):
+                _transpose_strip(rows, run * source[i, PLANE], span * step, columns + run * span * LANES)
+            ahead = min(LANES, bottom - strip - LANES) if step > 1 else 0
+            lines, line, lane = span * step // 64 + 2, 0, 0
+            for channel in range(channels):
+                for x in range(width):
+                    # Rows of a crop are too short for the processor to see coming: fetch the next strip meanwhile.
+                    if lane < ahead:
+                        prefetch(rows[lane] + LANES * source[i, ROW] + line * 64)
+                        line += 1
+                        if line == lines:
+                            line, lane = 0, lane + 1
+                    start = columns + (channel * plane + (xs[i, 1 + x] - left) * step) * LANES
+                    result = filtered + (channel * width + x) * LANES
+                    weighted_sum(start, step * LANES, x_table + 4 * x * x_taps, x_taps, result)
+            for x in range(0, channels * width, BLOCK):
+                columns_to_rows(filtered + x * LANES, middle + (strip - top) * pitch + x, pitch)
+
+        for channel in range(channels):
+            for y in range(height):
+                start = middle + (ys[i, 1 + y] - top) * pitch + channel * width
+                result = target[i, ADDRESS] + (channel * height + y) * width
+                for x in range(0, width, LANES):
+                    weighted_sum(start + x, pitch, y_table + 4 * y * y_taps, y_taps, result + x)
+    # Numba frees an array after its last mention, and addresses do not count.
+    scratch[0] = rows[0]
