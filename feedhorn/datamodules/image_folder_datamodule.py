@@ -1,0 +1,203 @@
+"""A folder of images, or any list of labelled files."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from torch.utils.data import Subset
+from torchvision import transforms
+
+from feedhorn.datamodules.settings import derived
+from feedhorn.datamodules.splits import Split, share_size
+from feedhorn.datamodules.transforming import Transform
+from feedhorn.datamodules.vision_datamodule import VisionDataModule
+from feedhorn.datasets import ImageFiles, Layout, cache_home, list_files, read_table, scan_folder
+from feedhorn.engine.cache import PixelCache
+from feedhorn.engine.sources import path_of, unwrap
+from feedhorn.transforms import center_crop, imagenet_normalization, random_resized_crop
+
+
+class ImageFolderDataModule(VisionDataModule):
+    """`data_dir/<class>/<image>`, with or without `train`, `val` and `test` folders, in a folder or an archive.
+
+    It takes `VisionDataModule`'s arguments too.
+
+    Args:
+        data_dir: The folder or the archive.
+        image_size: The side that the default transforms give, or (height, width).
+        channels: 3 for RGB, 1 for grey.
+        test_split: How many training files to hold out for testing, or what fraction of them.
+        classes: The order of the classes, or a subset of them.
+        groups: Takes a file's `Path` and returns its group, such as a patient. No group is divided among splits.
+        on_error: What to do with an unreadable file: "raise", "skip" or "replace".
+        cache: Where decoded pixels are kept: "memory", "disk", a folder's path, or None for nowhere.
+        max_side: Shrink larger photos to this longer side as they are loaded.
+        stratify: Whether each split holds the classes in proportion.
+        target_transform: Applied to each label.
+        loader: Reads a path, in place of `load_image`.
+        is_valid_file: Says which paths are images, in place of their extensions.
+    """
+
+    name = "image_folder"
+    _listed: tuple[list[Any], list[Any]] | None = None
+    _scanned: tuple[Any, Layout] | None = None
+
+    def __init__(
+        self,
+        data_dir: str | os.PathLike,
+        *args: Any,
+        image_size: int | tuple[int, int] = 224,
+        channels: int = 3,
+        test_split: int | float = 0,
+        classes: list[str] | None = None,
+        groups: Callable | None = None,
+        on_error: str = "raise",
+        cache: str | os.PathLike | None = "memory",
+        max_side: int | None = None,
+        stratify: bool = True,
+        target_transform: Callable | None = None,
+        loader: Callable | None = None,
+        is_valid_file: Callable | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_dir, *args, stratify=stratify, **kwargs)
+        self.image_size, self.channels, self.max_side = image_size, channels, max_side
+        self.test_split, self.classes, self.groups = test_split, classes, groups
+        self.on_error, self.cache = on_error, cache
+        self.target_transform, self.loader, self.is_valid_file = target_transform, loader, is_valid_file
+
+    @classmethod
+    def from_files(cls, paths: Iterable[str | os.PathLike], labels: Iterable[Any], **kwargs: Any) -> Self:
+        """A module over these files. Labels are class names or indices; the index -1 sends a file to predict."""
+        module = cls(os.getcwd(), **kwargs)
+        module._listed = [os.path.abspath(os.path.expanduser(path)) for path in paths], list(labels)
+        module.data_dir = module._layout.train.paths.root
+        return module
+
+    @classmethod
+    def from_csv(
+        cls,
+        table: str | os.PathLike,
+        image_dir: str | os.PathLike,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A module over the files that a table lists. With two columns, their names are optional."""
+        return cls.from_files(*read_table(table, image_dir, path_column, label_column), **kwargs)
+
+    @property
+    def classes(self) -> Any:
+        return self._class_names()
+
+    @classes.setter
+    def classes(self, names: Sequence[str] | None) -> None:
+        self.__dict__["classes"] = names if names is None or isinstance(names, str) else list(names)
+
+    @derived
+    def dims(self) -> tuple[int, ...]:
+        return self.channels, *(self.image_size if isinstance(self.image_size, Sequence) else [self.image_size] * 2)
+
+    @property
+    def predict_paths(self) -> list[str]:
+        """The file of each prediction, in order."""
+        files, rows = unwrap(self._needed("predict"))
+        return [str(path_of(files, row)) for row in rows.tolist()]
+
+    def normalization(self) -> Transform:
+        # ImageNet's statistics, for grey as the mean of its channels'.
+        return imagenet_normalization() if self.channels == 3 else transforms.Normalize([0.449], [0.226])
+
+    def augmentations(self) -> list[Transform]:
+        return random_resized_crop(self.image_size)
+
+    def default_transforms(self) -> Transform:
+        finishing = [transforms.ToTensor(), *([self.normalization()] if self.normalize else [])]
+        return transforms.Compose([*center_crop(self.image_size), *finishing])
+
+    def prepare_data(self) -> None:
+        """There is nothing to fetch. An archive is unpacked by whichever process looks into it first."""
+
+    def _class_names(self) -> list[str]:
+        return self._layout.classes
+
+    def _root(self) -> Any:
+        return self.data_dir
+
+    def _scan(self, classes: Sequence[str] | None) -> Layout:
+        return scan_folder(self._root(), classes, self.is_valid_file)
+
+    @property
+    def _layout(self) -> Layout:
+        """The files, as they were first found: a split must not move between one Trainer call and the next."""
+        key = self._listed or self._root(), vars(self)["classes"], self.is_valid_file
+        if self._scanned is None or self._scanned[0] != key:
+            scan = partial(list_files, *self._listed) if self._listed else self._scan
+            self._scanned = key, scan(key[1])
+        return self._scanned[1]
+
+    def _make_dataset(self, split: str) -> Any:
+        layout = self._layout
+        if layout.test and self.test_split:
+            raise ValueError(
+                f"test_split is {self.test_split}, but {self.data_dir} has a test folder: use one of them."
+            )
+        own = {"train": None, "val": None if self.num_folds else layout.val, "test": layout.test}
+        files = (layout.predict or layout.test) if split == "predict" else own[split]
+        if split == "predict" and not files and not self.test_split:
+            files = own["val"]
+        if files:
+            return self._reading(files, split)
+        dataset = self._reading(layout.train, split)
+        if split in ("train", "val"):
+            return self._split_dataset(dataset, train=split == "train")
+        if split == "test" and not self.test_split:
+            return None
+        parts = self._divide(dataset)
+        return Subset(dataset, sorted((parts.test if self.test_split else parts.val).tolist()))
+
+    def _reading(self, files: ImageFiles, split: str) -> ImageFiles:
+        files = copy.copy(files)
+        files.transform, files.loader = self._transform(split), self.loader
+        files.target_transform = (
+            None if files.paths is getattr(self._layout.predict, "paths", None) else self.target_transform
+        )
+        files.channels, files.max_side = self.channels, self.max_side
+        return files
+
+    def _divide(self, dataset: Any, validate: bool = True, **more: Any) -> Split:
+        layout, groups = self._layout, None
+        if self.groups is not None:
+            groups = [self.groups(Path(path)) for path in dataset.paths]
+            self._check_groups(self.groups, set(groups))
+        test_size = share_size("test_split", self.test_split, len(dataset))
+        return super()._divide(dataset, layout.val is None, test_size=test_size, groups=groups)
+
+    def _check_groups(self, group_of: Callable[[Any], Any], seen: set[Any]) -> None:
+        for files in filter(None, (self._layout.val, self._layout.test)):
+            found = {group_of(Path(path)): path for path in files.paths}
+            if shared := [group for group in found if group in seen]:
+                raise ValueError(f"The group {shared[0]!r} of {found[shared[0]]} is in another split's folder too.")
+            seen = seen | set(found)
+
+    def _how_to_get(self, split: str) -> str:
+        if split == "val":
+            return "Raise val_split, or add a val folder."
+        return f"Pass test_split=0.1, or add a test folder to {self.data_dir}."
+
+    def _file_options(self) -> dict[str, Any]:
+        if self.cache is None:
+            self._pixels = PixelCache()  # Lets go of the memory.
+            return {"on_error": self.on_error}
+        folders = {"memory": None, "disk": cache_home()}
+        folder = (
+            folders[self.cache]
+            if isinstance(self.cache, str) and self.cache in folders
+            else Path(self.cache).expanduser().absolute()
+        )
+        if self._pixels.folder != folder:
+            self._pixels = PixelCache(folder)
+        return {"on_error": self.on_error, "cache": self._pixels}

@@ -1,0 +1,35 @@
+from feedhorn.datamodules.transforming import Transform
+from feedhorn.datamodules.vision_datamodule import VisionDataModule
+from feedhorn.datasets import MNIST, BinaryMNIST, FashionMNIST
+from feedhorn.transforms import mnist_normalization, pad_crop
+
+
+class MNISTDataModule(VisionDataModule):
+    """MNIST: 60,000 training and 10,000 test digits of 28 by 28 grey pixels."""
+
+    name = "mnist"
+    dataset_cls: type = MNIST
+    dims = (1, 28, 28)
+
+    def normalization(self) -> Transform:
+        return mnist_normalization()
+
+    def augmentations(self) -> list[Transform]:
+        return pad_crop(28, flip=False)
+
+
+class BinaryMNISTDataModule(MNISTDataModule):
+    """MNIST in black and white: a pixel above 127 becomes 255, and any other 0."""
+
+    name = "binary_mnist"
+    dataset_cls = BinaryMNIST
+
+
+class FashionMNISTDataModule(MNISTDataModule):
+    """Fashion-MNIST: ten kinds of clothing, in MNIST's format."""
+
+    name = "fashion_mnist"
+    dataset_cls = FashionMNIST
+
+    def augmentations(self) -> list[Transform]:
+        return pad_crop(28)

@@ -1,0 +1,47 @@
+"""The `sampler` argument, as a torch sampler over the training split."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import WeightedRandomSampler
+
+from feedhorn.engine.draws import user_code
+from feedhorn.engine.kernels.table import Ints
+from feedhorn.engine.sources import labels_of
+
+
+def known_labels(dataset: Any, purpose: str) -> Ints:
+    labels = labels_of(dataset)
+    if labels is None:
+        raise ValueError(
+            f"{purpose} needs the class of each sample: give the dataset a `targets` attribute of integers."
+        )
+    return labels
+
+
+def make_sampler(choice: Any, dataset: Any, classes: Callable[[], Sequence[str]], seed: int) -> Any:
+    if choice is None:
+        return None
+    if callable(choice):
+        with user_code(seed):  # It may pick a random subset, which all ranks must agree on.
+            return choice(dataset)
+    present, which, counts = np.unique(known_labels(dataset, "sampler"), return_inverse=True, return_counts=True)
+    weights = 1 / counts if choice == "balanced" else _class_weights(choice, present.tolist(), classes)
+    return WeightedRandomSampler(weights[which].tolist(), len(which))
+
+
+def _class_weights(given: Mapping[Any, float], present: list[int], classes: Callable[[], Sequence[str]]) -> Any:
+    names = list(classes()) if any(isinstance(key, str) for key in given) else []
+    weights = dict.fromkeys(present, 1.0)
+    for key, weight in given.items():
+        label = names.index(key) if key in names else key
+        if label not in weights:
+            raise ValueError(
+                f"sampler has a weight for {key!r}, but training has the classes {(names or present)[:20]}."
+            )
+        weights[label] = weight
+    if not all(0 <= weight < math.inf for weight in weights.values()) or not any(weights.values()):
+        raise ValueError(f"sampler's weights must be finite, not negative and not all zero; got {dict(given)}.")
+    return np.array(list(weights.values()), float)

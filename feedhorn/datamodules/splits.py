@@ -1,0 +1,100 @@
+"""Dividing samples among training, validation and test. For a given seed, nothing here may ever change."""
+
+from collections.abc import Hashable, Sequence
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from feedhorn.engine.kernels.table import Ints
+
+
+class Split(NamedTuple):
+    train: Ints
+    val: Ints
+    test: Ints
+
+
+def share_size(name: str, share: float, total: int) -> int:
+    """The number of samples that `val_split` or `test_split` stands for."""
+    size = int(share) if isinstance(share, Integral) else int(share * total)
+    if size and size >= total:
+        raise ValueError(f"{name} must leave something to train on: it is {share}, and there are {total} samples.")
+    return size
+
+
+def permutation(count: int, seed: int) -> Ints:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(seed), device="cpu").numpy()
+
+
+def split_indices(
+    total: int,
+    seed: int,
+    val_size: int,
+    test_size: int = 0,
+    folds: tuple[int, int] | None = None,
+    labels: Ints | None = None,
+    groups: Sequence[Hashable] | None = None,
+) -> Split:
+    """Cut one seeded order: test from its start, and validation from its end, or as fold `folds[0]` of `folds[1]`.
+
+    `labels` makes every stretch of the order hold the classes in proportion. `groups` keeps each group together, and
+    moves each cut to the nearest boundary between groups.
+    """
+    numbers: dict[Hashable, int] = {}
+    unit_of = np.arange(total) if groups is None else np.array([numbers.setdefault(g, len(numbers)) for g in groups])
+    sizes = np.bincount(unit_of)
+    units = permutation(len(sizes), seed)
+    if labels is not None:
+        unit_labels = labels if groups is None else _commonest(labels, unit_of)
+        units = units[np.argsort(_place_in_class(unit_labels[units], sizes[units]), kind="stable")]
+    order = units if groups is None else np.argsort(np.argsort(units)[unit_of], kind="stable")
+    boundaries = np.concatenate([[0], sizes[units].cumsum()])
+
+    pool = total - test_size
+    ends = [total - val_size] if val_size else []
+    if folds is not None:
+        ends = [test_size + pool * number // folds[1] for number in range(1, folds[1])]
+    wanted = ([test_size] if test_size else []) + ends
+    if len(units) <= len(wanted) or (wanted and (np.diff([0, *wanted, total]) <= 0).any()):
+        found = f"{total} samples" + ("" if groups is None else f" in {len(units)} groups")
+        raise ValueError(f"{found} are too few for these val_split, test_split and num_folds: a part would be empty.")
+    cuts, unit = [0] if not test_size else [], 0
+    for later, target in enumerate(wanted, 1 - len(wanted)):
+        unit = min(max(int(np.abs(boundaries - target).argmin()), unit + 1), len(units) - 1 + later)
+        cuts.append(int(boundaries[unit]))
+    test, *parts = np.split(order, cuts)
+    if folds is None and not val_size:
+        return Split(parts[0], order[:0], test)
+    val = parts.pop(-1 - (folds[0] if folds else 0))
+    return Split(np.concatenate(parts), val, test)
+
+
+def _commonest(labels: Ints, unit_of: Ints) -> Ints:
+    pairs, counts = np.unique(np.stack([unit_of, labels], axis=1), axis=0, return_counts=True)
+    ranked = pairs[np.lexsort((-counts, pairs[:, 0]))]
+    return ranked[np.unique(ranked[:, 0], return_index=True)[1], 1]
+
+
+def _place_in_class(labels: Ints, sizes: Ints) -> np.ndarray:
+    """How far through its own class the middle of each unit lies, from 0 to 1."""
+    by_class = np.argsort(labels, kind="stable")
+    _, firsts, which = np.unique(labels[by_class], return_index=True, return_inverse=True)
+    before = np.concatenate([[0], sizes[by_class].cumsum()])
+    totals = np.diff(before[[*firsts, len(labels)]])
+    places = np.empty(len(labels))
+    places[by_class] = (before[:-1] - before[firsts][which] + sizes[by_class] / 2) / totals[which]
+    return places
+
+
+def last_of_each_class(labels: Ints, seed: int, count: int) -> Split:
+    """Hold out exactly `count` samples of each class."""
+    order = permutation(len(labels), seed)
+    by_class = np.argsort(labels[order], kind="stable")
+    sizes = np.unique(labels, return_counts=True)[1]
+    if count >= sizes.min():
+        raise ValueError(f"num_imgs_per_val_class must be below {sizes.min()}, the smallest class's size; got {count}.")
+    held = np.zeros(len(labels), bool)
+    held[by_class] = np.repeat(sizes.cumsum(), sizes) - np.arange(len(labels)) <= count
+    return Split(order[~held], order[held], order[:0])

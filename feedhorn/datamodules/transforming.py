@@ -1,0 +1,77 @@
+"""Which transform each split gets."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from torchvision import transforms
+
+from feedhorn.datamodules.glue import DataModule
+from feedhorn.datamodules.settings import Settings
+from feedhorn.engine.sources import is_known, unwrap, with_transform
+from feedhorn.transforms import pad_crop
+from feedhorn.transforms.matching import augmented, evaluation_recipe, for_preprocessor
+
+Transform = Callable[[Any], Any]
+
+
+class Transforming(Settings):
+    dims: Any
+    normalize: bool
+    augment: bool
+    collate_fn: Callable[[list[Any]], Any] | None
+    train_transforms: Transform | None
+    val_transforms: Transform | None
+
+    def normalization(self) -> Transform:
+        """The step that `normalize=True` adds."""
+        raise ValueError(f"{type(self).__name__} has no statistics for normalize=True: define normalization().")
+
+    def augmentations(self) -> list[Transform]:
+        """The steps that `augment=True` adds to training."""
+        if not self.dims:
+            raise ValueError(f"{type(self).__name__} needs dims, or augmentations() of its own, for augment=True.")
+        return pad_crop(self.dims[1:])
+
+    def default_transforms(self) -> Transform:
+        """The evaluation recipe."""
+        return transforms.Compose([transforms.ToTensor(), *([self.normalization()] if self.normalize else [])])
+
+    def _given_transform(self, split: str) -> Transform | None:
+        own = getattr(self, f"{split}_transforms")
+        return self.val_transforms if own is None and split != "train" else own
+
+    def _transform(self, split: str) -> Transform:
+        transform = self._given_transform(split)
+        if transform is None:
+            transform = self.default_transforms()
+            if split == "train" and self.augment:
+                transform = augmented(transform, self.augmentations())
+            elif self.train_transforms is not None:
+                transform = evaluation_recipe(transform, self.train_transforms)[0]
+        return self._leave_to_preprocessor(transform)
+
+    def _warn_if_unmatched(self, split: str) -> None:
+        if self.train_transforms is None or self._given_transform(split) is not None:
+            return
+        if not evaluation_recipe(self.default_transforms(), self.train_transforms)[1]:
+            warnings.warn(
+                f"How train_transforms scales its values cannot be read, so the {split} split gets the default "
+                "transforms, which may scale them differently. Pass val_transforms.",
+                stacklevel=1,
+            )
+
+    def _leave_to_preprocessor(self, transform: Transform) -> Transform:
+        if self.preprocessor is None:
+            return transform
+        if self.transfer_batch_to_device.__name__ != DataModule._transfer_and_preprocess.__name__:
+            raise ValueError("preprocessor= runs in transfer_batch_to_device, which this datamodule overrides.")
+        # A collate function, such as MixUp, may need floats.
+        return for_preprocessor(transform, self.preprocessor, as_bytes=self.collate_fn is None)
+
+    def _unnormalized(self, dataset: Any) -> Any:
+        """A dataset that was made elsewhere, with its normalisation left to the preprocessor, if there is one."""
+        base: Any = unwrap(dataset)[0] if self.preprocessor is not None and hasattr(dataset, "__len__") else None
+        if is_known(base) and base.transform is not None:
+            return with_transform(dataset, self._leave_to_preprocessor(base.transform))
+        return dataset
