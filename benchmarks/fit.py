@@ -41,7 +41,7 @@ class SmallNet(pl.LightningModule):
 def fit(data: Any, workload: Workload) -> int:
     """Train a new model on a loader or a datamodule, and return the number of images that it saw."""
     logging.disable(logging.INFO)
-    warnings.filterwarnings("ignore", ".*LeafSpec.*")
+    warnings.filterwarnings("ignore", ".*(LeafSpec|no `validation_step`)")
     model = SmallNet(workload)
     pl.Trainer(accelerator="cpu", max_epochs=EPOCHS, barebones=True).fit(model, data)
     return model.seen
