@@ -64,6 +64,8 @@ def per_channel(values: Any, channels: int) -> tuple[float, ...]:
 
 
 def fill(step: Any, program: Program) -> tuple[int, ...]:
+    if isinstance(step.fill, dict):
+        raise Unfusable("its fill depends on the input's type")
     levels = per_channel(0 if step.fill is None else step.fill, program.channels)
     if not all(0 <= level <= 255 and level.is_integer() for level in levels):
         raise Unfusable(f"fill={step.fill} is not a whole number from 0 to 255")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -56,6 +57,8 @@ class BatchMaker:
         self.plan = None if isinstance(source, str) else make_plan(self.base.transform, source.channels)
         self.per_sample = self.plan is None or self.plan.per_sample
         self.workers: Workers = choose_workers(options.num_workers, self.per_sample, local_ranks)
+        # Not a method: in a cycle with the guard, this maker would keep the pixel cache alive.
+        self.path = partial(_path, self.base, self.rows)
         self.guard = Guard(len(self.rows), self.path, seed, options.split == "predict")
         self._target_transform = getattr(self.base, "target_transform", None)
         if self.plan is None or isinstance(source, str):
@@ -79,9 +82,6 @@ class BatchMaker:
         # Addresses mean nothing in a spawned worker, so it starts afresh.
         cache = self.options.cache if self.options.cache and self.options.cache.folder else None
         return _in_worker, (self.dataset, replace(self.options, cache=cache), self.seed)
-
-    def path(self, index: int) -> str | None:
-        return path_of(self.base, int(self.rows[index]))
 
     def _name(self, index: int) -> str:
         return self.path(index) or f"sample {index}"
@@ -177,6 +177,10 @@ class BatchMaker:
             with suppress(Exception):
                 replace(self._render, plan=plan)(few, self._tiles(few))
                 self._render.warm_tails(few)
+
+
+def _path(dataset: Any, rows: Ints, index: int) -> str | None:
+    return path_of(dataset, int(rows[index]))
 
 
 def _unchanged(sample: Any) -> Any:

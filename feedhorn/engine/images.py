@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL
 from numpy.typing import NDArray
 
 from feedhorn.engine.buffers import Buffers, address
@@ -23,6 +24,9 @@ from feedhorn.engine.kernels.table import (
 )
 
 Taps = tuple[Ints, resample.Weights]
+
+# From this version on, Pillow resizes vertically first where an image loses over twice as many rows as columns.
+_PILLOW_CHOOSES_ORDER = int(PIL.__version__.split(".")[0]) >= 13
 
 
 class GeometryError(ValueError):
@@ -170,10 +174,21 @@ class Images:
 
     def _run_resize(self, pending: _Resize) -> None:
         self._resize = None
+        method, before, after, corners = pending
         sizes = self.sizes.copy()
-        self._table[:, SIZE] = pending.source_sizes
-        if (pending.source_sizes == pending.full_sizes).all():
-            self.crop(pending.corners, sizes)
+        self._table[:, SIZE] = before
+        if (before == after).all():
+            self.crop(corners, sizes)
             return
-        axes = np.stack([pending.source_sizes.T, pending.full_sizes.T, pending.corners.T, sizes.T], axis=2).copy()
-        self.filter(sizes, resample.resize_taps(pending.method, axes[0]), resample.resize_taps(pending.method, axes[1]))
+        if method == resample.BICUBIC and _PILLOW_CHOOSES_ORDER:
+            # The order of the passes decides where overshoot is clipped. Bilinear has none, and stays within a level.
+            loss = before - after
+            tall = (loss[:, 0] > np.maximum(2 * loss[:, 1], 0)) & (loss[:, 1] != 0)
+            self.change(tall, _shorten, after[tall, 0])
+        axes = np.stack([self.sizes.T, after.T, corners.T, sizes.T], axis=2).copy()
+        self.filter(sizes, resample.resize_taps(method, axes[0]), resample.resize_taps(method, axes[1]))
+
+
+def _shorten(images: Images, heights: Ints) -> None:
+    images.resize(np.stack([heights, images.sizes[:, 1]], axis=1), resample.BICUBIC)
+    images.own()

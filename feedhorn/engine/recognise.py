@@ -165,6 +165,8 @@ def _jitter(program: Program, step: Any, brightness: Any, contrast: Any, saturat
 def _grayscale(program: Program, step: Any, num_output_channels: int) -> Program:
     if num_output_channels not in (1, 3):
         raise Unfusable(f"num_output_channels={num_output_channels}")
+    if program.channels < num_output_channels and program.form is not Form.PIL and not _is_v2(step):
+        raise Unfusable("v1 does not add channels to a tensor")
     op = colour.Grayscale(num_output_channels, program.form is not Form.PIL)
     return replace(_then(program, op, on_floats=program.channels == 1), channels=num_output_channels)
 
@@ -176,7 +178,7 @@ def _random_grayscale(program: Program, step: Any, p: float) -> Program:
 
 @_reads("RandomSolarize")
 def _solarize(program: Program, step: Any, threshold: float, p: float) -> Program:
-    return _then(program, _sometimes(p, colour.Solarize(float(threshold))))
+    return _then(program, _sometimes(p, colour.Solarize(float(threshold), program.form is not Form.PIL)))
 
 
 @_reads("GaussianBlur")

@@ -106,7 +106,7 @@ def remap(images: Ints, channels: int, curve: int, amounts: Floats) -> None:
                     plane[x] &= mask
                 continue
             if curve == SOLARIZE:
-                threshold = f32(amounts[i])
+                threshold = f32(np.ceil(amounts[i]))
                 for x in range(count):
                     plane[x] = plane[x] if f32(plane[x]) < threshold else np.uint8(255 - plane[x])
                 continue

@@ -17,7 +17,9 @@ def enhance(images: Images, steps: Ints, factors: Floats, tensor: bool) -> None:
     colour.enhance(images.own(), images.channels, steps.copy(), factors.copy(), tensor)
 
 
-def remap(images: Images, curve: int, amounts: Floats) -> None:
+def remap(images: Images, curve: int, amounts: Floats, tensor: bool) -> None:
+    # torch compares a threshold in single precision.
+    amounts = amounts.astype(np.float32).astype(np.float64) if tensor else amounts
     colour.remap(images.own(), images.channels, curve, amounts)
 
 
@@ -60,9 +62,10 @@ class Grayscale(Op):
 @dataclass(frozen=True)
 class Solarize(Op):
     threshold: float
+    tensor: bool
 
     def apply(self, images: Images) -> None:
-        remap(images, colour.SOLARIZE, np.full(len(images), self.threshold, np.float64))
+        remap(images, colour.SOLARIZE, np.full(len(images), self.threshold, np.float64), self.tensor)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class Policy(Op):
             curves = np.where(names == _INVERT, _SOLARIZE, names) - _POSTERIZE
             for curve in (colour.POSTERIZE, colour.SOLARIZE, colour.AUTOCONTRAST, colour.EQUALIZE):
                 chosen = curves == curve
-                images.change(chosen, remap, curve, amounts[chosen])
+                images.change(chosen, remap, curve, amounts[chosen], self.warp.tensor)
 
     def _move(self, images: Images, names: Ints, amounts: Floats) -> None:
         shears = names < _TRANSLATE_X
