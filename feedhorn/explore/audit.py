@@ -1,0 +1,141 @@
+"""Reading every sample once, to find what would spoil a run."""
+
+import io
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from feedhorn.datasets import ImageFiles
+from feedhorn.engine.draws import user_code
+from feedhorn.engine.machine import cores
+from feedhorn.engine.sources import Arrays, Files, describe, labels_of, path_of, unwrap
+from feedhorn.explore.report import Audit, Duplicate, Sample, SplitReport, Unreadable
+from feedhorn.explore.samples import plain, require_indices, unpack
+from feedhorn.explore.statistics import Statistics, all_labels, moments
+from feedhorn.explore.text import class_name
+
+_MODES = {1: "L", 3: "RGB"}
+
+
+def audit(
+    splits: Mapping[str, Any], classes: Sequence[str] = (), num_workers: int | None = None, progress: bool = True
+) -> Audit:
+    """Check datasets, given by the names of their splits."""
+    surveys = [_Survey(name, dataset, classes) for name, dataset in splits.items()]
+    threads = cores() if num_workers is None else num_workers
+    total = sum(len(survey.rows) for survey in surveys)
+    with tqdm(total=total, desc="Reading", unit=" images", leave=False, disable=not progress) as bar:
+        reports = {survey.split: survey.run(threads, bar) for survey in surveys}
+    unreadable = [
+        Unreadable(**vars(survey.sample(index)), cause=cause)
+        for survey in surveys
+        for index, cause in sorted(survey.causes.items())
+    ]
+    folders = {os.path.dirname(path) for survey in surveys for path in survey.ends()}
+    root = os.path.commonpath([os.path.dirname(os.path.abspath(folder)) for folder in folders]) if folders else None
+    return Audit(root, reports, unreadable, list(_duplicates(surveys)))
+
+
+class _Survey:
+    """One split. All that is kept of a sound sample is its label and a hash."""
+
+    def __init__(self, split: str, dataset: Any, classes: Sequence[str]) -> None:
+        require_indices(dataset, "audit()")
+        self.split, self.classes = split, classes
+        self.base, self.rows = unwrap(plain(dataset))
+        if isinstance(self.base, ImageFiles):
+            self.base.max_side = None  # On plain's copy.
+        self.source = describe(self.base)
+        known = labels_of(dataset)
+        self.labels, self._labelled = np.full(len(self.rows), -1) if known is None else known, known is not None
+        self.hashes = np.zeros(len(self.rows), "S16")
+        self.causes: dict[int, str] = {}
+
+    def sample(self, index: int) -> Sample:
+        label = int(self.labels[index])
+        name = None if label == -1 else class_name(label, self.classes)
+        return Sample(self.split, index, path_of(self.base, int(self.rows[index])), name)
+
+    def ends(self) -> list[str]:
+        """The first and the last file. Files are in order, so the folder that holds these two holds them all."""
+        return list(filter(None, (path_of(self.base, row) for row in (0, len(self.base) - 1))))
+
+    def run(self, threads: int, bar: Any) -> SplitReport:
+        count, total = len(self.rows), np.zeros((3, 1))
+        size = 1024 if isinstance(self.source, Arrays) else min(32, 1 + count // (8 * max(threads, 1)))
+        chunks = (range(start, min(start + size, count)) for start in range(0, count, size))
+        sizes, modes = Counter[tuple[int, int]](), Counter[str]()
+        with user_code(0), ThreadPoolExecutor(max(threads, 1), "audit") as pool:
+            # The user's code may draw from the global generators, and so stays on this thread.
+            each: Any = pool.map if threads and not isinstance(self.source, str) else map
+            try:
+                for chunk, sums, shapes, kinds in each(self._read_all, chunks):
+                    total = total + sums
+                    sizes.update(shapes)
+                    modes.update(kinds)
+                    bar.update(len(chunk))
+            finally:
+                pool.shutdown(cancel_futures=True)
+        counts = Counter(self.labels.tolist())
+        named = {class_name(label, self.classes): counts[label] for label in all_labels([counts], self.classes)}
+        mean, std = Statistics.of(total) if sizes else ((), ())
+        by_size = {f"{width}x{height}": found for (height, width), found in sizes.most_common()}
+        return SplitReport(count, named, by_size, dict(modes.most_common()), mean, std)
+
+    def _read_all(self, chunk: range) -> tuple[range, np.ndarray, list[Any], list[str]]:
+        if isinstance(self.source, Arrays):
+            images = np.ascontiguousarray(self.source.pixels[self.rows[chunk.start : chunk.stop]])
+            self.hashes[chunk.start : chunk.stop] = [sha256(image).digest() for image in images]
+            return chunk, moments(images), [images.shape[2:]] * len(chunk), [_MODES[images.shape[1]]] * len(chunk)
+        total, shapes, modes = np.zeros((3, 1)), [], []
+        for index in chunk:
+            try:
+                pixels, mode = self._read(index)
+            except (OSError, ImportError, Image.DecompressionBombError) as error:
+                self.causes[index] = getattr(error, "cause", str(error))
+            else:
+                total = total + moments(pixels.swapaxes(0, 1))
+                shapes.append(pixels.shape[1:])
+                modes.append(mode)
+        return chunk, total, shapes, modes
+
+    def _read(self, index: int) -> tuple[np.ndarray, str]:
+        """A sample's pixels as (C, H, W), and the mode that it is stored in."""
+        row = int(self.rows[index])
+        if isinstance(self.source, Files):
+            pixels = self.source.decode(self.source.paths[row]).transpose(2, 0, 1)
+        else:
+            (pixels, *_), label = unpack(self.base[row])
+            self.labels[index] = self.labels[index] if self._labelled else label
+        mode = _MODES.get(len(pixels), f"{len(pixels)} channels")
+        if (path := path_of(self.base, row)) is None:
+            content = pixels.tobytes() + repr(pixels.shape).encode()
+        else:
+            content = Path(path).read_bytes()
+            with suppress(Exception):  # Read by a plug-in or by the user's loader.
+                mode = Image.open(io.BytesIO(content)).mode
+        self.hashes[index] = sha256(content).digest()
+        return pixels, mode
+
+
+def _duplicates(surveys: list[_Survey]) -> Iterator[Duplicate]:
+    hashes = np.concatenate([np.zeros(0, "S16"), *(survey.hashes for survey in surveys)])
+    _, group, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    repeated, start = (counts[group] > 1) & (hashes != b""), 0
+    groups: dict[int, list[Sample]] = {}
+    for survey in surveys:
+        for index in np.flatnonzero(repeated[start : start + len(survey.rows)]).tolist():
+            groups.setdefault(group[start + index], []).append(survey.sample(index))
+        start += len(survey.rows)
+    for copies in groups.values():
+        splits, labels = {copy.split for copy in copies}, {copy.label for copy in copies} - {None}
+        yield Duplicate(len(splits) > 1, len(labels) > 1, copies)

@@ -1,0 +1,133 @@
+"""Reading a split without touching the run that trains on it."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
+from torchvision import transforms
+from torchvision.transforms import v2
+
+from feedhorn.engine.batches import Options
+from feedhorn.engine.loader import Loader
+from feedhorn.engine.order import EpochSampler
+from feedhorn.engine.run import Place, Run
+from feedhorn.engine.sources import Transformed, is_known, with_transform
+from feedhorn.engine.streams import Stream, StreamLoader
+from feedhorn.transforms.matching import evaluation_recipe, kind
+from feedhorn.transforms.pipelines import flatten, is_multi_view
+
+Steps = list[Any]
+
+
+class Reader(Run):
+    """A run of its own: one process, a seed of its own, and no word about the files in `bad_files`."""
+
+    def __init__(self, seed: int = 0) -> None:
+        super().__init__(seed, entropy=0, given_place=Place())
+
+    def report(self, bad: dict[str, str]) -> None:
+        self.bad_files.update(bad)
+
+    def batches(self, dataset: Any, size: int, shuffle: bool = False, **options: Any) -> Generator[Any, None, None]:
+        # As for validation, since training would fill an unreadable batch with other samples.
+        arguments = {"options": Options("val", on_error="skip", **options), "run": self, "batch_size": size}
+        if isinstance(dataset, IterableDataset):
+            return iter(StreamLoader(dataset, **arguments))  # type: ignore[return-value]
+        sampler = EpochSampler(len(dataset), self, "val", size, shuffle)
+        return iter(Loader(dataset, sampler=sampler, **arguments))  # type: ignore[return-value]
+
+
+def require_indices(dataset: Any, purpose: str) -> None:
+    if isinstance(dataset, IterableDataset):
+        raise TypeError(f"{purpose} needs a dataset with a length; this one is iterable, and may never end.")
+
+
+def steps_of(dataset: Any) -> Steps:
+    """Every step that an item goes through, as far as can be seen."""
+    if isinstance(dataset, ConcatDataset):
+        return steps_of(dataset.datasets[0])
+    inner = steps_of(dataset.dataset) if isinstance(dataset, Subset | Transformed | Stream) else []
+    transform = getattr(dataset, "transform", None)
+    return inner + ([] if transform is None else flatten(transform))
+
+
+def view_steps(steps: Steps, view: int) -> Steps:
+    if not (steps and is_multi_view(steps[-1])):
+        return steps
+    return steps[:-1] + flatten(steps[-1].views[view % len(steps[-1].views)])
+
+
+def shaping(steps: Steps) -> Steps:
+    """The resizing, cropping and greying among `steps`, with the chance taken out."""
+    recipe = evaluation_recipe(transforms.ToTensor(), transforms.Compose(steps))[0]
+    return [step for step in flatten(recipe) if kind(step) in ("Resize", "CenterCrop", "Pad", "Grayscale", "RGB")]
+
+
+def retransformed(dataset: Any, change: Callable[[Any], Any]) -> Any:
+    """The same samples, with `change(part)` for each part that has a transform. The dataset is left as it is."""
+    if type(dataset) is Subset:
+        return Subset(retransformed(dataset.dataset, change), dataset.indices)
+    if type(dataset) is ConcatDataset:
+        return ConcatDataset([retransformed(part, change) for part in dataset.datasets])
+    if isinstance(dataset, Transformed):
+        return change(replace(dataset, dataset=retransformed(dataset.dataset, change)))
+    return change(dataset)
+
+
+def plain(dataset: Any, keep: Callable[[Steps], Steps] = lambda _: []) -> Any:
+    """The images before their transforms, or after the steps that `keep` chooses from those."""
+
+    def change(part: Any) -> Any:
+        steps = flatten(getattr(part, "transform", None))
+        if is_known(part):
+            return with_classes(with_transform(part, transforms.Compose([*keep(steps), transforms.PILToTensor()])))
+        # Another library's transform may be called in a way of its own.
+        if isinstance(part, Transformed) or any(map(kind, view_steps(steps, 0))):
+            return with_transform(part, transforms.Compose([v2.ToImage(), *keep(steps)]))
+        return part
+
+    return retransformed(dataset, change)
+
+
+def with_classes(part: Any) -> Any:
+    """A known dataset that gives class indices, whatever its `target_transform` makes of them."""
+    if not (is_known(part) and getattr(part, "target_transform", None)):
+        return part
+    twin = with_transform(part, part.transform)
+    twin.target_transform = None
+    return twin
+
+
+def unpack(item: Any) -> tuple[list[np.ndarray], int]:
+    """A sample's views, each uint8 or float (C, H, W), and its class, or -1."""
+    parts = list(item.values()) if isinstance(item, Mapping) else item if isinstance(item, tuple | list) else [item]
+    views = next(filter(None, map(_views, parts)), None)
+    if views is None:
+        raise TypeError(f"The samples hold no image, but {', '.join(type(part).__name__ for part in parts)}.")
+    labels = [item["label"]] if isinstance(item, Mapping) and "label" in item else parts
+    found = (np.asarray(part) for part in labels if isinstance(part, int | np.integer) or _is_scalar(part))
+    return views, next((int(label.item()) for label in found if label.dtype.kind in "iub"), -1)
+
+
+def _is_scalar(part: Any) -> bool:
+    return isinstance(part, Tensor | np.ndarray) and tuple(part.shape) in ((), (1,))
+
+
+def _views(part: Any) -> list[np.ndarray]:
+    if isinstance(part, tuple | list):
+        return [view for inner in part for view in _views(inner)]
+    if isinstance(part, Image.Image):
+        return [np.atleast_3d(part if part.mode == "L" else part.convert("RGB")).transpose(2, 0, 1)]
+    if not isinstance(part, Tensor | np.ndarray) or part.ndim < 2:
+        return []
+    if part.ndim > 3:  # Stacked, as FiveCrop's usually are.
+        return _views(list(part))
+    if isinstance(part, Tensor):
+        part = (part.float() if part.is_floating_point() else part).numpy(force=True)
+    pixels = part if part.dtype == np.uint8 else part.astype(np.float32, copy=False)
+    last = pixels.ndim == 2 or (pixels.shape[0] > 4 >= pixels.shape[2])
+    return [np.atleast_3d(pixels).transpose(2, 0, 1) if last else pixels]
