@@ -1,6 +1,7 @@
 """`feedhorn demo` and `feedhorn inspect`. Heavy imports come late, so that `--help` is quick."""
 
 import argparse
+import io
 import logging
 import sys
 import tempfile
@@ -23,15 +24,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     from PIL.Image import DecompressionBombError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot encode most names.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, notes = logging.getLogger("feedhorn"), _Notes()
     log.addHandler(notes)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
-            warnings.filterwarnings("ignore", ".*LeafSpec")  # About Lightning's use of torch, not about the data.
             return arguments.run(arguments)
     except (OSError, ValueError, ImportError, DecompressionBombError) as error:
-        print(f"feedhorn: error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        print(f"feedhorn: error: {printable(' '.join(map(str.strip, str(error).splitlines())))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -69,28 +69,38 @@ class Exploring(Settings):
         return self._summary().html()
 
     def _summary(self) -> Summary:
-        summary = Summary(type(self).__name__)
+        summary, splits = Summary(type(self).__name__), list(SPLITS)
         with self._twin(prepare=False) as dm:
+            if not dm.setup.__module__.startswith("feedhorn."):
+                dm.setup = _decline_setup
+                splits = [split for split in SPLITS if dm._datasets.get(split) is not None] or splits
             if classes := _classes(dm):
-                summary.facts.append(f"{len(classes):,} classes: {some(classes, 10)}")
+                summary.facts.append(f"{len(classes):,} class{'es' * (len(classes) > 1)}: {some(classes, 10)}")
             summary.facts.append(f"batch size {dm.batch_size}")
             summary.facts += [f"then {dm.preprocessor}"] if dm.preprocessor is not None else []
-            try:
-                for split in filter(dm._has, SPLITS):
-                    summary.add(split, dm._unnormalized(dm._ready(split)), dm.num_workers, self._run.place.local_ranks)
-            except Exception as error:  # Displaying never raises, whatever a subclass's setup does.
-                summary.facts.append(f"Not ready: {error}")
+            for split in splits:
+                try:
+                    if dm._has(split):
+                        dataset = dm._unnormalized(dm._ready(split))
+                        summary.add(split, dataset, dm.num_workers, self._run.place.local_ranks)
+                except Exception as error:  # Displaying never raises.
+                    summary.obstacles[split] = str(error)
         return summary
 
     @contextmanager
     def _twin(self, prepare: bool = True) -> Iterator[Any]:
         """A copy to set up and look at, so that this module keeps its own state and has yet to list its files."""
         twin = copy.copy(self)
-        vars(twin).update(_datasets=dict(self._datasets), _stale=set(self._stale), _run=Run(), trainer=None)
+        containers = {name: value.copy() for name, value in vars(self).items() if type(value) in (dict, list, set)}
+        vars(twin).update(containers, _run=Run(), trainer=None)
         with isolate_rng(include_cuda=False):
             if prepare:
                 twin.prepare_data()
             yield twin
+
+
+def _decline_setup(stage: str | None = None) -> None:
+    raise RuntimeError("displaying does not call a setup() of your own, which may download. Call it first.")
 
 
 def _needed(dm: Any, split: str) -> Any:

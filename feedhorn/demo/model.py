@@ -1,10 +1,19 @@
 """A classifier that is small enough to train on a laptop's processor."""
 
+import logging
+import warnings
 from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+
+
+def quieten_lightning() -> None:
+    """Leave out Lightning's banners and tips, and a warning about its own use of torch, from now on."""
+    for name in ("pytorch_lightning", "lightning", "lightning.pytorch"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", ".*LeafSpec")
 
 
 def small_cnn(outputs: int, channels: int = 3, width: int = 16) -> nn.Sequential:
@@ -15,7 +24,7 @@ def small_cnn(outputs: int, channels: int = 3, width: int = 16) -> nn.Sequential
         layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.BatchNorm2d(wider), nn.ReLU()]
         channels = wider
     network = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(channels, outputs))
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 class Classifier(LightningModule):

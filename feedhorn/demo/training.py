@@ -1,6 +1,5 @@
 """What `feedhorn demo` does."""
 
-import logging
 import time
 from typing import Any
 
@@ -8,7 +7,7 @@ from pytorch_lightning import Callback, Trainer, seed_everything
 from torchvision import transforms
 
 from feedhorn.datamodules import CIFAR10DataModule, DogCatDataModule, ImageFolderDataModule, VisionDataModule
-from feedhorn.demo.model import Classifier, small_cnn
+from feedhorn.demo.model import Classifier, quieten_lightning, small_cnn
 
 
 def cifar10(data_dir: Any) -> VisionDataModule:
@@ -31,8 +30,7 @@ class _Progress(Callback):
 
 def train(dm: VisionDataModule, epochs: int | None = None) -> None:
     """Fit a small CNN, and print its accuracy and the loader's speed. Nothing is written to disk."""
-    for name in ("pytorch_lightning", "lightning", "lightning.pytorch"):
-        logging.getLogger(name).setLevel(logging.WARNING)
+    quieten_lightning()
     seed_everything(0, verbose=False)
     dm.prepare_data()
     dm.setup()

@@ -1,5 +1,6 @@
 """Reading every sample once, to find what would spoil a run."""
 
+import copy
 import io
 import os
 from collections import Counter
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from simplejpeg import decode_jpeg_header
 from tqdm import tqdm
 
 from feedhorn.datasets import ImageFiles
@@ -24,6 +26,7 @@ from feedhorn.explore.statistics import Statistics, all_labels, moments
 from feedhorn.explore.text import class_name
 
 _MODES = {1: "L", 3: "RGB"}
+_JPEG_MODES = {"Gray": "L", "YCbCr": "RGB", "RGB": "RGB", "CMYK": "CMYK", "YCCK": "CMYK"}
 
 
 def audit(
@@ -35,11 +38,7 @@ def audit(
     total = sum(len(survey.rows) for survey in surveys)
     with tqdm(total=total, desc="Reading", unit=" images", leave=False, disable=not progress) as bar:
         reports = {survey.split: survey.run(threads, bar) for survey in surveys}
-    unreadable = [
-        Unreadable(**vars(survey.sample(index)), cause=cause)
-        for survey in surveys
-        for index, cause in sorted(survey.causes.items())
-    ]
+    unreadable = [survey.unreadable[index] for survey in surveys for index in sorted(survey.unreadable)]
     folders = {os.path.dirname(path) for survey in surveys for path in survey.ends()}
     root = os.path.commonpath([os.path.dirname(os.path.abspath(folder)) for folder in folders]) if folders else None
     return Audit(root, reports, unreadable, list(_duplicates(surveys)))
@@ -53,12 +52,13 @@ class _Survey:
         self.split, self.classes = split, classes
         self.base, self.rows = unwrap(plain(dataset))
         if isinstance(self.base, ImageFiles):
-            self.base.max_side = None  # On plain's copy.
+            self.base = copy.copy(self.base)
+            self.base.max_side = None
         self.source = describe(self.base)
         known = labels_of(dataset)
         self.labels, self._labelled = np.full(len(self.rows), -1) if known is None else known, known is not None
         self.hashes = np.zeros(len(self.rows), "S16")
-        self.causes: dict[int, str] = {}
+        self.unreadable: dict[int, Unreadable] = {}
 
     def sample(self, index: int) -> Sample:
         label = int(self.labels[index])
@@ -101,7 +101,9 @@ class _Survey:
             try:
                 pixels, mode = self._read(index)
             except (OSError, ImportError, Image.DecompressionBombError) as error:
-                self.causes[index] = getattr(error, "cause", str(error))
+                sample = self.sample(index)
+                sample.path = sample.path or getattr(error, "path", None)  # Under a ConcatDataset, say.
+                self.unreadable[index] = Unreadable(**vars(sample), cause=getattr(error, "cause", str(error)))
             else:
                 total = total + moments(pixels.swapaxes(0, 1))
                 shapes.append(pixels.shape[1:])
@@ -122,9 +124,16 @@ class _Survey:
         else:
             content = Path(path).read_bytes()
             with suppress(Exception):  # Read by a plug-in or by the user's loader.
-                mode = Image.open(io.BytesIO(content)).mode
+                mode = _stored_mode(content)
         self.hashes[index] = sha256(content).digest()
         return pixels, mode
+
+
+def _stored_mode(content: bytes) -> str:
+    # Pillow takes longer over a small JPEG's header than the decoder does over its pixels.
+    if content.startswith(b"\xff\xd8"):
+        return _JPEG_MODES[decode_jpeg_header(content, strict=False)[2]]
+    return Image.open(io.BytesIO(content)).mode
 
 
 def _duplicates(surveys: list[_Survey]) -> Iterator[Duplicate]:
@@ -137,5 +146,5 @@ def _duplicates(surveys: list[_Survey]) -> Iterator[Duplicate]:
             groups.setdefault(group[start + index], []).append(survey.sample(index))
         start += len(survey.rows)
     for copies in groups.values():
-        splits, labels = {copy.split for copy in copies}, {copy.label for copy in copies} - {None}
+        splits, labels = {one.split for one in copies}, {one.label for one in copies} - {None}
         yield Duplicate(len(splits) > 1, len(labels) > 1, copies)

@@ -15,7 +15,7 @@ from feedhorn.engine.batches import Options
 from feedhorn.engine.loader import Loader
 from feedhorn.engine.order import EpochSampler
 from feedhorn.engine.run import Place, Run
-from feedhorn.engine.sources import Transformed, is_known, with_transform
+from feedhorn.engine.sources import Transformed, describe, is_known, with_transform
 from feedhorn.engine.streams import Stream, StreamLoader
 from feedhorn.transforms.matching import evaluation_recipe, kind
 from feedhorn.transforms.pipelines import flatten, is_multi_view
@@ -34,11 +34,11 @@ class Reader(Run):
 
     def batches(self, dataset: Any, size: int, shuffle: bool = False, **options: Any) -> Generator[Any, None, None]:
         # As for validation, since training would fill an unreadable batch with other samples.
-        arguments = {"options": Options("val", on_error="skip", **options), "run": self, "batch_size": size}
+        arguments: Any = {"options": Options("val", on_error="skip", **options), "run": self, "batch_size": size}
         if isinstance(dataset, IterableDataset):
-            return iter(StreamLoader(dataset, **arguments))  # type: ignore[return-value]
+            return iter(StreamLoader(dataset, **arguments))
         sampler = EpochSampler(len(dataset), self, "val", size, shuffle)
-        return iter(Loader(dataset, sampler=sampler, **arguments))  # type: ignore[return-value]
+        return iter(Loader(dataset, sampler=sampler, **arguments))
 
 
 def require_indices(dataset: Any, purpose: str) -> None:
@@ -84,10 +84,12 @@ def plain(dataset: Any, keep: Callable[[Steps], Steps] = lambda _: []) -> Any:
     def change(part: Any) -> Any:
         steps = flatten(getattr(part, "transform", None))
         if is_known(part):
-            return with_classes(with_transform(part, transforms.Compose([*keep(steps), transforms.PILToTensor()])))
+            fused = with_transform(part, transforms.Compose([*keep(steps), transforms.PILToTensor()]))
+            if not isinstance(describe(fused), str):  # The user's loader may give arrays or tensors.
+                return with_classes(fused)
         # Another library's transform may be called in a way of its own.
-        if isinstance(part, Transformed) or any(map(kind, view_steps(steps, 0))):
-            return with_transform(part, transforms.Compose([v2.ToImage(), *keep(steps)]))
+        if is_known(part) or isinstance(part, Transformed) or any(map(kind, view_steps(steps, 0))):
+            return with_classes(with_transform(part, transforms.Compose([v2.ToImage(), *keep(steps)])))
         return part
 
     return retransformed(dataset, change)
@@ -121,7 +123,7 @@ def _views(part: Any) -> list[np.ndarray]:
     if isinstance(part, tuple | list):
         return [view for inner in part for view in _views(inner)]
     if isinstance(part, Image.Image):
-        return [np.atleast_3d(part if part.mode == "L" else part.convert("RGB")).transpose(2, 0, 1)]
+        return [np.atleast_3d(np.asarray(part if part.mode == "L" else part.convert("RGB"))).transpose(2, 0, 1)]
     if not isinstance(part, Tensor | np.ndarray) or part.ndim < 2:
         return []
     if part.ndim > 3:  # Stacked, as FiveCrop's usually are.

@@ -18,20 +18,26 @@ class Summary:
     title: str
     facts: list[str] = field(default_factory=list)
     rows: list[tuple[str, str, str, list[str]]] = field(default_factory=list)  # Split, size, path and steps.
+    obstacles: dict[str, str] = field(default_factory=dict)  # For each split that cannot be shown, the reason.
 
     def add(self, split: str, dataset: Any, num_workers: int | None, local_ranks: int) -> None:
         path, *notes = explain(dataset, num_workers, local_ranks)
         size = "a stream" if isinstance(dataset, IterableDataset) else f"{len(dataset):,} images"
         self.rows.append((split, size, path, _merged(notes) or list(map(step_name, steps_of(dataset)))))
 
+    def _notes(self) -> list[str]:
+        if not self.obstacles:
+            return self.facts
+        return [*self.facts, f"Not ready ({', '.join(self.obstacles)}): {next(iter(self.obstacles.values()))}"]
+
     def __str__(self) -> str:
-        lines = [self.title, *(f"  {fact}" for fact in self.facts)]
+        lines = [self.title, *(f"  {note}" for note in self._notes())]
         for split, size, path, steps in self.rows:
             lines += [f"  {split}: {size}; {path}", *(f"    {step}" for step in steps)]
         return "\n".join(map(printable, lines))
 
     def html(self) -> str:
-        head = f"<p><b>{_text(self.title)}</b><br>{_text(*self.facts)}</p>"
+        head = f"<p><b>{_text(self.title)}</b><br>{_text(*self._notes())}</p>"
         rows = [_row("td", *map(_text, cells), _text(*steps)) for *cells, steps in self.rows]
         table = f"<table>{_row('th', 'Split', 'Size', 'Engine', 'Transforms')}{''.join(rows)}</table>" if rows else ""
         # The class keeps MathJax from reading what lies between two dollar signs.
