@@ -32,7 +32,7 @@ class TinyCIFAR10DataModule(CIFAR10DataModule):
 
     Args:
         num_samples: How many images of each label to take.
-        labels: CIFAR-10's numbers for the classes. A sample's label is the position in this list.
+        labels: CIFAR-10's numbers for the classes. A sample's label is the position in this list. None takes all ten.
     """
 
     dataset_cls = TrialCIFAR10
@@ -43,7 +43,7 @@ class TinyCIFAR10DataModule(CIFAR10DataModule):
         val_split: int | float = 50,
         num_workers: int | None = None,
         num_samples: int = 100,
-        labels: Sequence[int] = (1, 5, 8),
+        labels: Sequence[int] | None = (1, 5, 8),
         *args: Any,
         **kwargs: Any,
     ) -> None:
@@ -56,4 +56,4 @@ class TinyCIFAR10DataModule(CIFAR10DataModule):
 
     @derived
     def classes(self) -> list[str]:
-        return [CIFAR10.classes[label] for label in self.labels]
+        return [CIFAR10.classes[label] for label in self.labels or range(10)]

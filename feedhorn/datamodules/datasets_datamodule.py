@@ -13,6 +13,8 @@ from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import ArrayDataset
 from feedhorn.engine.sources import Transformed, is_known, unwrap, with_transform
 from feedhorn.engine.streams import Stream
+from feedhorn.explore.statistics import Statistics, moments
+from feedhorn.transforms.matching import without_augmentation
 
 
 class DatasetsDataModule(VisionDataModule):
@@ -53,10 +55,21 @@ class DatasetsDataModule(VisionDataModule):
     def prepare_data(self) -> None:
         """There is nothing to fetch."""
 
+    def _divides(self) -> bool:
+        """Whether validation is a part of `train`."""
+        train = self._given["train"]
+        divisible = train is not None and not isinstance(train, IterableDataset)
+        return divisible and (self._given["val"] is None or bool(self.num_folds))
+
+    def _holds_out(self) -> bool:
+        return super()._holds_out() if self._divides() else self._given["val"] is not None
+
     def _make_dataset(self, split: str) -> Any:
         train, dataset = self._given["train"], self._given[split]
-        divisible = train is not None and not isinstance(train, IterableDataset)
-        if split in SPLITS[:2] and divisible and (self._given["val"] is None or self.num_folds):
+        if split in SPLITS[:2] and self._divides():
+            base = unwrap(train)[0]
+            if split == "val" and is_known(base) and base.transform is not None:
+                train = with_transform(train, without_augmentation(base.transform))
             return self._split_dataset(self._transformed(train, split), train=split == "train")
         return None if dataset is None else self._transformed(dataset, split)
 
@@ -116,13 +129,10 @@ class TensorDataModule(DatasetsDataModule):
         """The mean and deviation of the training split."""
         dataset = self._given["train"]
         pixels, rows = dataset.images.numpy(), np.sort(self._divide(dataset).train)
-        sums = np.zeros((2, pixels.shape[1]))
-        for part in np.array_split(rows, 1 + len(rows) * pixels[0].size // 2**22):
-            values = pixels[part].astype(np.uint16)
-            sums += values.sum((0, 2, 3)), (values * values).sum((0, 2, 3))
-        mean, square = sums / (len(rows) * pixels[0, 0].size)
-        deviation = np.sqrt(np.maximum(square - mean**2, 0))
-        return transforms.Normalize((mean / 255).tolist(), np.where(deviation > 0, deviation / 255, 1).tolist())
+        parts = np.array_split(rows, min(len(rows), 1 + len(rows) * pixels[0].size // 2**22))
+        mean, std = Statistics.of(np.sum([moments(pixels[part]) for part in parts], axis=0))
+        # Rounding leaves a constant channel a deviation that is not quite 0.
+        return transforms.Normalize(mean, [value if value > 1e-6 else 1.0 for value in std])
 
     def _how_to_get(self, split: str) -> str:
         return "Raise val_split." if split == "val" else "Pass test_images, and test_labels to test on them."

@@ -5,7 +5,7 @@ from feedhorn.datamodules.mnist_datamodule import MNISTDataModule
 from feedhorn.datamodules.settings import derived
 from feedhorn.datamodules.splits import share_size
 from feedhorn.datamodules.transforming import Transform
-from feedhorn.datasets import EMNIST, BinaryEMNIST
+from feedhorn.datasets import EMNIST
 from feedhorn.transforms import emnist_normalization
 
 _STRICT_SIZES = {"balanced": 18_800, "digits": 40_000, "letters": 14_800, "mnist": 10_000}
@@ -57,10 +57,3 @@ class EMNISTDataModule(MNISTDataModule):
             return super()._get_splits(len_dataset)
         held_out = share_size("strict_val_split", _STRICT_SIZES[self.split], len_dataset)
         return [len_dataset - held_out, held_out]
-
-
-class BinaryEMNISTDataModule(EMNISTDataModule):
-    """EMNIST in black and white."""
-
-    name = "binary_emnist"
-    dataset_cls = BinaryEMNIST

@@ -1,6 +1,6 @@
 """Building a datamodule's loaders, and putting their predictions back in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from feedhorn.engine.workers import default_start_method
 def make_loader(module: Any, dataset: Any, split: str, shuffle: bool) -> DataLoader[Any]:
     """A fresh loader with the module's present arguments."""
     run, training = module._run, split == "train"
+    module._take_place()
     run.seed = int(module.seed)
     batch_size = int(module.batch_size if training else module.eval_batch_size or module.batch_size)
     drop_last = bool(module.drop_last and training)
@@ -28,7 +29,8 @@ def make_loader(module: Any, dataset: Any, split: str, shuffle: bool) -> DataLoa
     if wanted is None:
         wanted = not module._task or module.trainer.strategy.root_device.type == "cuda"
     pin = bool(wanted) and torch.cuda.is_available()
-    options = Options(split, module.num_workers, pin, module.collate_fn, module.batch_format, **module._file_options())
+    collate = module.collate_fn.get(split) if isinstance(module.collate_fn, Mapping) else module.collate_fn
+    options = Options(split, module.num_workers, pin, collate, module.batch_format, **module._file_options())
     # What Lightning reads to give its advice on workers. The loaders go by `options`.
     shown = max(2, cores(run.place.local_ranks)) if module.num_workers is None else module.num_workers
     arguments = {
@@ -42,7 +44,7 @@ def make_loader(module: Any, dataset: Any, split: str, shuffle: bool) -> DataLoa
     if isinstance(dataset, IterableDataset):
         if training and module.sampler is not None:
             raise ValueError("An iterable dataset has no indices, so it cannot take a sampler: pass sampler=None.")
-        return StreamLoader(dataset, **arguments)
+        return StreamLoader(dataset, pad=module.pad_eval, **arguments)
     source = make_sampler(module.sampler, dataset, lambda: module.classes, run.seed) if training else None
     sampler = EpochSampler(len(dataset), run, split, batch_size, shuffle, drop_last, module.pad_eval, source)
     loader = Loader(dataset, sampler=sampler, **arguments)

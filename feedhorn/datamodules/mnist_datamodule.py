@@ -1,6 +1,6 @@
 from feedhorn.datamodules.transforming import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
-from feedhorn.datasets import MNIST, BinaryMNIST, FashionMNIST
+from feedhorn.datasets import MNIST
 from feedhorn.transforms import mnist_normalization, pad_crop
 
 
@@ -16,20 +16,3 @@ class MNISTDataModule(VisionDataModule):
 
     def augmentations(self) -> list[Transform]:
         return pad_crop(28, flip=False)
-
-
-class BinaryMNISTDataModule(MNISTDataModule):
-    """MNIST in black and white: a pixel above 127 becomes 255, and any other 0."""
-
-    name = "binary_mnist"
-    dataset_cls = BinaryMNIST
-
-
-class FashionMNISTDataModule(MNISTDataModule):
-    """Fashion-MNIST: ten kinds of clothing, in MNIST's format."""
-
-    name = "fashion_mnist"
-    dataset_cls = FashionMNIST
-
-    def augmentations(self) -> list[Transform]:
-        return pad_crop(28)

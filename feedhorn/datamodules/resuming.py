@@ -40,9 +40,10 @@ def fingerprint(dataset: Any) -> str:
 
 def _plain(value: Any) -> Any:
     """`value` as something that `weights_only=True` loads. Raises TypeError where there is no such thing."""
-    value = (
-        value.item() if isinstance(value, np.generic) else os.fspath(value) if isinstance(value, os.PathLike) else value
-    )
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if type(value) in (tuple, list):
         return type(value)(map(_plain, value))
     if type(value) is dict:
@@ -69,17 +70,12 @@ class Resuming(Settings):
 
     def state_dict(self) -> dict[str, Any]:
         plain, unsaved = self._arguments()
-        self._keep_hyperparameters(plain)
-        steps = self._steps_done()
         return {
             "format": FORMAT,
             "entropy": self._run.current_entropy(),
             "splits": self._fingerprints(SPLITS[:2]) if "train" in self._datasets else {},
             "split_arguments": {name: plain[name] for name in _SPLIT_ARGUMENTS if name in plain},
             "unsaved_arguments": unsaved,
-            # For streams, which Lightning starts reading before it has restored its own counts.
-            "epoch": max(0, self._run.next_epochs["train"] - (steps is not None)),
-            "steps": steps or 0,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -92,7 +88,8 @@ class Resuming(Settings):
         lost = [name for name in state_dict["unsaved_arguments"] if getattr(self, name, None) is None]
         if lost and self._task is None:
             raise ValueError(f"A checkpoint cannot hold {', '.join(lost)}: pass these to load_from_checkpoint again.")
-        self._join_trainer()
+        if self._task is None:
+            self.prepare_data()
         saved = state_dict["splits"]
         if self.strict_resume and saved != (now := self._fingerprints(saved)):
             raise ValueError(
@@ -102,10 +99,12 @@ class Resuming(Settings):
                 "new fit; or accept the change with dm.strict_resume = False."
             )
         self._run.entropy = state_dict["entropy"]
-        if self._task and isinstance(self._ready("train"), IterableDataset):
-            self._run.next_epochs["train"], self._run.resume_at = state_dict["epoch"], lambda: state_dict["steps"]
-        elif self._task:
-            self._follow_trainer_position()
+
+    def _join(self, trainer: Any) -> None:
+        super()._join(trainer)
+        self._keep_hyperparameters(self._arguments()[0])  # Lightning saves them before it asks for the state.
+        if trainer.world_size > 1:
+            self._check_ranks_agree()
 
     def _check_ranks_agree(self) -> None:
         found: list[Any] = [None] * distributed.get_world_size()

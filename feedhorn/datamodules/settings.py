@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from torch.utils.data import IterableDataset
+
 from feedhorn.datamodules.glue import DataModule
 from feedhorn.transforms import DataPreprocessor
 
@@ -51,7 +53,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("val_split", "test_split", "unlabeled_val_split", "train_val_split"), _SHARE),
     **dict.fromkeys(("normalize", "shuffle", "drop_last", "augment", "stratify", "pad_eval"), _one_of(True, False)),
     **dict.fromkeys((f"{split}_transforms" for split in SPLITS), _TRANSFORM),
-    **dict.fromkeys(("collate_fn", "groups", "target_transform", "loader", "is_valid_file"), _FUNCTION),
+    **dict.fromkeys(("groups", "target_transform", "loader", "is_valid_file"), _FUNCTION),
     **dict.fromkeys(("seed", "fold", "num_imgs_per_val_class"), _at_least(0)),
     **dict.fromkeys(("eval_batch_size", "max_side"), _optional(_at_least(1))),
     "data_dir": _PATH,
@@ -64,6 +66,15 @@ _RULES: dict[str, Rule] = {
     "on_error": _one_of("raise", "skip", "replace"),
     "cache": _optional(("'memory', 'disk' or a folder's path", _PATH[1])),
     "preprocessor": _optional(("a DataPreprocessor", lambda value: isinstance(value, DataPreprocessor))),
+    "collate_fn": _optional(
+        (
+            "a callable, or a dict of callables by split, such as {'train': mixup}",
+            lambda value: (
+                callable(value)
+                or (isinstance(value, Mapping) and set(value) <= set(SPLITS) and all(map(callable, value.values())))
+            ),
+        )
+    ),
     "image_size": (
         "a number of pixels, or (height, width)",
         lambda size: _whole(size, 1) or (isinstance(size, tuple | list) and [_whole(n, 1) for n in size] == [True] * 2),
@@ -132,6 +143,7 @@ class Settings(DataModule):
     dataset_predict = SplitDataset()
     _datasets: dict[str, Any]
     _stale: set[str]
+    _absent: set[str]  # Splits that `setup` has been asked for, and does not make.
     _argument_names: tuple[str, ...]
     _own_arguments: set[str]
 
@@ -142,7 +154,7 @@ class Settings(DataModule):
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # Subclasses set attributes before they call `__init__`.
         module = super().__new__(cls)
-        vars(module).update(_datasets={}, _stale=set())
+        vars(module).update(_datasets={}, _stale=set(), _absent=set())
         return module
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -152,13 +164,14 @@ class Settings(DataModule):
         shapes_data = (own or name in self._argument_names) and name not in _LOADER_ARGUMENTS
         if shapes_data and vars(self).get(name, self) is not value:
             self._stale.update(self._datasets)
+            self._absent.clear()
         super().__setattr__(name, value)
 
     def _ready(self, split: str) -> Any:
         """A split's dataset, or None if there is no such split. Sets up what is missing, and never downloads."""
         if split not in SPLITS:
             raise ValueError(f"split must be one of {', '.join(SPLITS)}; got {split!r}.")
-        if split in self._stale or self._datasets.get(split) is None:
+        if split in self._stale or (self._datasets.get(split) is None and split not in self._absent):
             stale, before, epochs = self._stale, dict(self._datasets), self._run.next_epochs.copy()
             self._stale = set()
             try:
@@ -167,4 +180,15 @@ class Settings(DataModule):
                 self._stale = {name for name in stale if self._datasets[name] is before[name]}
                 self._run.next_epochs = epochs
             self._stale.discard(split)
+            if self._datasets.get(split) is None:
+                self._absent.add(split)
         return self._datasets.get(split)
+
+    def _has(self, split: str) -> bool:
+        dataset = self._ready(split)
+        return isinstance(dataset, IterableDataset) or (dataset is not None and len(dataset) > 0)
+
+    def _join(self, trainer: Any) -> None:
+        super()._join(trainer)
+        if self._task == "fit" and not self._has("val"):
+            self._skip_validation(trainer)  # It would warn of an empty list of loaders.

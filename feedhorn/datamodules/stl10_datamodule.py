@@ -1,9 +1,11 @@
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader, Subset
 
+from feedhorn.datamodules.resuming import fingerprint
 from feedhorn.datamodules.splits import share_size, split_indices
 from feedhorn.datamodules.transforming import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
@@ -48,6 +50,10 @@ class STL10DataModule(VisionDataModule):
     def _arguments(self) -> tuple[dict[str, Any], list[str]]:
         plain, unsaved = super()._arguments()
         return {name: value for name, value in plain.items() if name != "val_split"}, unsaved
+
+    def _fingerprints(self, splits: Iterable[str]) -> dict[str, str]:
+        found = super()._fingerprints(split for split in splits if split != "labeled")
+        return found | ({"labeled": fingerprint(self._labeled("train"))} if "train" in found else {})
 
     @property
     def num_unlabeled_samples(self) -> int:

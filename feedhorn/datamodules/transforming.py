@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from torch.utils.data import IterableDataset
 from torchvision import transforms
 
 from feedhorn.datamodules.glue import DataModule
 from feedhorn.datamodules.settings import Settings
 from feedhorn.engine.sources import is_known, unwrap, with_transform
 from feedhorn.transforms import pad_crop
-from feedhorn.transforms.matching import augmented, evaluation_recipe, for_preprocessor
+from feedhorn.transforms.matching import augmented, evaluation_recipe, for_preprocessor, normalizes
 
 Transform = Callable[[Any], Any]
 
@@ -19,7 +20,7 @@ class Transforming(Settings):
     dims: Any
     normalize: bool
     augment: bool
-    collate_fn: Callable[[list[Any]], Any] | None
+    collate_fn: Callable | dict[str, Callable] | None
     train_transforms: Transform | None
     val_transforms: Transform | None
 
@@ -56,8 +57,8 @@ class Transforming(Settings):
             return
         if not evaluation_recipe(self.default_transforms(), self.train_transforms)[1]:
             warnings.warn(
-                f"How train_transforms scales its values cannot be read, so the {split} split gets the default "
-                "transforms, which may scale them differently. Pass val_transforms.",
+                f"How train_transforms scales its values cannot be read, so the {split} split's transforms may scale "
+                "them differently. Pass val_transforms.",
                 stacklevel=1,
             )
 
@@ -71,7 +72,19 @@ class Transforming(Settings):
 
     def _unnormalized(self, dataset: Any) -> Any:
         """A dataset that was made elsewhere, with its normalisation left to the preprocessor, if there is one."""
-        base: Any = unwrap(dataset)[0] if self.preprocessor is not None and hasattr(dataset, "__len__") else None
+        if self.preprocessor is None:
+            return dataset
+        base: Any = dataset if isinstance(dataset, IterableDataset) else unwrap(dataset)[0]
         if is_known(base) and base.transform is not None:
             return with_transform(dataset, self._leave_to_preprocessor(base.transform))
+        if _normalizes(base):
+            raise ValueError(
+                "The dataset's own transform has a Normalize, and the preprocessor would normalise again. Remove one."
+            )
         return dataset
+
+
+def _normalizes(dataset: Any) -> bool:
+    """Whether a dataset, or one that it wraps, can be seen to normalise."""
+    inner = [*getattr(dataset, "datasets", ()), *([dataset.dataset] if hasattr(dataset, "dataset") else ())]
+    return normalizes(getattr(dataset, "transform", None)) or any(map(_normalizes, inner))

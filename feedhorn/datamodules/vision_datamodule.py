@@ -43,7 +43,7 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         predict_transforms: By default, as for validation.
         augment: Whether training, where it has no transforms of its own, uses the dataset's standard recipe.
         eval_batch_size: The batch size outside training; `batch_size` by default.
-        collate_fn: Makes a batch from a list of `(image, label)`.
+        collate_fn: Makes a batch from a list of `(image, label)`. `{"train": function}` applies to that split alone.
         stratify: Whether each split holds the classes in proportion.
         num_folds: Cross-validate with this many folds, in place of `val_split`.
         fold: Which fold validates, from 0.
@@ -76,7 +76,7 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         predict_transforms: Callable | None = None,
         augment: bool = False,
         eval_batch_size: int | None = None,
-        collate_fn: Callable | None = None,
+        collate_fn: Callable | dict[str, Callable] | None = None,
         stratify: bool = False,
         num_folds: int | None = None,
         fold: int = 0,
@@ -99,7 +99,7 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         self._folds()
 
     @classmethod
-    def from_datasets(
+    def from_datasets(  # type: ignore[override]
         cls, train: Any = None, val: Any = None, test: Any = None, predict: Any = None, **kwargs: Any
     ) -> Any:
         """A module over any torch datasets. Without `val`, `val_split` of a map-style `train` is held out."""
@@ -129,7 +129,7 @@ class VisionDataModule(Exploring, Resuming, Transforming):
     def prepare_data(self) -> None:
         """Download what is missing."""
         for train in (True, False):
-            self._dataset_class()(self.data_dir, train=train, download=True, **self.EXTRA_ARGS)
+            self._dataset_class()(self.data_dir, **{**self.EXTRA_ARGS, "train": train, "download": True})
 
     def _dataset_class(self) -> Any:
         if self.dataset_cls is None:
@@ -142,7 +142,6 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         """Make the datasets for "fit", "validate", "test" or "predict"; by default, all that there are."""
         if stage not in STAGES:
             raise ValueError(f"stage must be 'fit', 'validate', 'test', 'predict' or None; got {stage!r}.")
-        self._join_trainer()
         for split in STAGES[stage]:
             setattr(self, f"dataset_{split}", self._make_dataset(split))
             self._run.next_epochs[split] = 0
@@ -177,13 +176,16 @@ class VisionDataModule(Exploring, Resuming, Transforming):
             raise ValueError(f"fold must be below num_folds; got fold={self.fold} and num_folds={self.num_folds}.")
         return (self.fold, self.num_folds) if self.num_folds else None
 
+    def _holds_out(self) -> bool:
+        return bool(self.val_split or self.num_folds)
+
     # Load
 
     def train_dataloader(self) -> DataLoader:
         return self._data_loader(self._needed("train"), shuffle=self.shuffle)
 
     def val_dataloader(self) -> Any:
-        """With no validation samples, an empty list, which a Trainer passes over while it fits."""
+        """With no validation samples, an empty list. A Trainer then fits without validating."""
         if self._task != "validate" and not self._has("val"):
             return []
         return self._data_loader(self._needed("val"))
@@ -198,7 +200,6 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         return self._loader(dataset, self._split_of(dataset, shuffle), shuffle)
 
     def _loader(self, dataset: Any, split: str, shuffle: bool) -> DataLoader:
-        self._join_trainer()
         return make_loader(self, self._unnormalized(dataset), split, shuffle)
 
     def _split_of(self, dataset: Any, shuffle: bool) -> str:
@@ -208,11 +209,9 @@ class VisionDataModule(Exploring, Resuming, Transforming):
             return "train"
         return self._task if self._task in ("test", "predict") else splits[-1] if splits else "val"
 
-    def _has(self, split: str) -> bool:
-        dataset = self._ready(split)
-        return isinstance(dataset, IterableDataset) or (dataset is not None and len(dataset) > 0)
-
     def _needed(self, split: str) -> Any:
+        if split == "predict" and not self._has(split) and self._has("test"):
+            split = "test"  # A pl_bolts-style `setup` knows nothing of predicting.
         if not self._has(split):
             raise ValueError(f"There is no {split} split. {self._how_to_get(split)}")
         if split != "train":

@@ -12,7 +12,7 @@ from torch.utils.data import DistributedSampler
 
 from feedhorn.engine.draws import user_code
 from feedhorn.engine.kernels.table import Ints
-from feedhorn.engine.run import Run
+from feedhorn.engine.run import Run, group_size
 
 
 class Shard(NamedTuple):
@@ -73,6 +73,11 @@ class EpochSampler(DistributedSampler[int]):
         return self.run.next_epochs[self.split] if self.given_epoch is None else self.given_epoch
 
     def set_epoch(self, epoch: int) -> None:
+        if self.split == "train" and self.run.released and not self.run.given_place and group_size() > 1:
+            raise ValueError(
+                "This loader's datamodule has been through a Trainer, so every rank would train on all of it: "
+                "pass the datamodule itself to fit."
+            )
         self.given_epoch = epoch
 
     def __iter__(self) -> Iterator[int]:

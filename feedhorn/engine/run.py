@@ -19,6 +19,10 @@ class Place(NamedTuple):
     local_ranks: int = 1
 
 
+def group_size() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
 @dataclass
 class Run:
     seed: int = 42
@@ -26,6 +30,10 @@ class Run:
     entropy: int | None = None
     # Set under a Trainer. Without one, torch.distributed is asked at each use: loaders may be older than the group.
     given_place: Place | None = None
+    # A Trainer's process group outlives its call, but a loop that follows the call expects whole splits.
+    released: bool = False
+    # Under a Trainer, its epoch: for streams and rebuilt loaders, which `set_epoch` does not reach.
+    epoch_now: Callable[[], int] | None = None
     # While a Trainer is resuming: how many batches of the current epoch it has had.
     resume_at: Callable[[], int] | None = None
     next_epochs: Counter[str] = field(default_factory=Counter)
@@ -34,13 +42,15 @@ class Run:
     iterators: "weakref.WeakSet[Generator[Any, None, None]]" = field(default_factory=weakref.WeakSet)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"iterators": weakref.WeakSet(), "resume_at": None}
+        return vars(self) | {"iterators": None, "resume_at": None, "epoch_now": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, iterators=weakref.WeakSet())
 
     @property
     def place(self) -> Place:
-        if self.given_place or not (distributed.is_available() and distributed.is_initialized()):
+        if self.given_place or self.released or (ranks := group_size()) == 1:
             return self.given_place or Place()
-        ranks = distributed.get_world_size()
         return Place(distributed.get_rank(), ranks, min(ranks, torch.cuda.device_count() or ranks))
 
     def current_entropy(self) -> int:
@@ -55,7 +65,8 @@ class Run:
             shared = [torch.initial_seed()]
             distributed.broadcast_object_list(shared)
             self.entropy = shared[0]
-        epoch = self.next_epochs[split] if epoch is None else epoch
+        if epoch is None:
+            epoch = self.epoch_now() if self.epoch_now else self.next_epochs[split]
         self.next_epochs[split] = epoch + 1
         return epoch
 
@@ -69,7 +80,9 @@ class Run:
         self.iterators.add(iterator)
         return iterator
 
-    def close(self) -> None:
-        """Stop the workers of every unfinished epoch, whoever still holds its iterator."""
+    def release(self) -> None:
+        """A Trainer's call is over. Stop the workers of every unfinished epoch, whoever still holds its iterator."""
+        self.given_place = self.epoch_now = self.resume_at = None
+        self.released = True
         for iterator in list(self.iterators):
             iterator.close()

@@ -36,6 +36,10 @@ class Stream(IterableDataset[Any]):
 class StreamLoader(BaseLoader):
     """Reads in the calling thread, so no worker repeats the stream. Every rank reads all of it and keeps its share."""
 
+    def __init__(self, dataset: Any, *, pad: bool = False, **kwargs: Any) -> None:
+        self.pad = pad
+        super().__init__(dataset, **kwargs)
+
     def __len__(self) -> int:
         raise TypeError("A stream has no length.")
 
@@ -56,6 +60,7 @@ class StreamLoader(BaseLoader):
         """This rank's items for each step."""
         rank, ranks = (0, 1) if stream.sharded else self.run.place[:2]
         split, full = self.options.split, (self.batch_size or 1) * ranks
+        pad, taken = self.pad or split == "train", 0
         waiting: list[Any] = []
         with user_code(seed):
             items = iter(stream.dataset)
@@ -67,14 +72,19 @@ class StreamLoader(BaseLoader):
                 _check_sharding(waiting, stream.sharded)
             if not waiting or (self.drop_last and len(waiting) < full):
                 return
-            short = split != "train" and max(full, 2 * ranks - 1) < len(waiting) < full + ranks
+            short = not pad and max(full, 2 * ranks - 1) < len(waiting) < full + ranks
             size = len(waiting) - ranks if short else full
             group, waiting = waiting[:size], waiting[size:]
-            if len(group) < ranks and split != "train":
+            # Ranks need not predict in step, as long as each has something to return.
+            starved = len(group) < ranks and (split != "predict" or step == 0)
+            if starved and not pad:
                 warn_of_padding(split, "the stream's last step has fewer samples than there are ranks")
-            if len(group) < ranks or split == "train":
+            if starved or (pad and split != "predict"):
                 group += [group[place % len(group)] for place in range(-len(group) % ranks)]
-            yield group[rank::ranks]
+            # Rank r gets the stream's items r, r + ranks and so on, which is what puts predictions back in order.
+            if share := group[(rank - taken) % ranks :: ranks]:
+                yield share
+            taken += len(group)
 
 
 def _content(item: Any) -> Any:

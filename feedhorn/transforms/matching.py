@@ -1,6 +1,7 @@
 """Deriving one pipeline from another, so that the model gets the same kind of input from both."""
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -63,7 +64,15 @@ def evaluation_recipe(default: Any, train: Any) -> tuple[Any, bool]:
         kept = [step for step in kept if kind(step) not in _FINISHING] + own[_conversion(own) :]
     elif _conversion(kept) == len(kept):
         kept.insert(next(place for place, step in enumerate(kept) if kind(step) == "Normalize"), v1.ToTensor())
-    return v1.Compose(head + kept), readable
+    # Code of the user's between the conversion and the Normalize may have changed the scale that it was made for.
+    between = takewhile(lambda name: name != "Normalize", map(kind, steps[_conversion(steps) :]))
+    return v1.Compose(head + kept), readable and None not in between
+
+
+def without_augmentation(transform: Any) -> Any:
+    """`transform` with its random steps centred or left out, or as it is if it has a step that cannot be read."""
+    steps = flatten(transform)
+    return transform if None in map(kind, steps) else v1.Compose([part for s in steps for part in _without_chance(s)])
 
 
 def _conversion(steps: Sequence[Any]) -> int:
@@ -80,6 +89,14 @@ def augmented(default: Any, augmentations: Sequence[Any]) -> v1.Compose:
 
 class Unnormalized(v1.Compose):
     """A pipeline that leaves normalising to a `DataPreprocessor`."""
+
+
+def normalizes(transform: Any) -> bool:
+    if isinstance(transform, Unnormalized):
+        return False
+    steps = flatten(transform)
+    views = [view for step in steps if is_multi_view(step) for view in step.views]
+    return "Normalize" in map(kind, steps) or any(map(normalizes, views))
 
 
 def for_preprocessor(transform: Any, preprocessor: DataPreprocessor, as_bytes: bool) -> Unnormalized:
