@@ -93,7 +93,7 @@ def _workloads() -> list[Workload]:
             targets=(over("torchvision", 1.5, "first"), over("ffcv", 3), over("torchvision", 12)),
         ),
         Workload(
-            "photos-simclr", "photos", "simclr", 16, ("feedhorn-cold", *PLAIN), (over("torchvision", 40),), 1024, 128
+            "photos-simclr", "photos", "simclr", 16, ("feedhorn-cold", *PLAIN), (over("torchvision", 40),), None, 128
         ),
     ]
     others = [

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +18,12 @@ def offline(monkeypatch, tmp_path_factory):
     """Keep every test away from the dataset hosts and from the user's cache folder."""
     monkeypatch.setenv("FEEDHORN_MIRROR", str(tmp_path_factory.getbasetemp() / "empty-mirror"))
     monkeypatch.setenv("FEEDHORN_CACHE", str(tmp_path_factory.getbasetemp() / "user-cache"))
+
+
+@pytest.fixture(autouse=True)
+def one_torch_thread():
+    """torch's threads spin while they wait, which makes a small fit 25 times slower beside another test process."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

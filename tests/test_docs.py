@@ -17,7 +17,6 @@ from feedhorn.datamodules.datasets_datamodule import DatasetsDataModule
 from feedhorn.datamodules.settings import argument_names
 from feedhorn.datasets import ImageFolder
 from feedhorn.demo import draw_shapes
-from tests.datamodules.conftest import one_torch_thread  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("README.md"), *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/*.md"))]

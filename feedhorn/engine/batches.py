@@ -1,5 +1,6 @@
 """Turning jobs into batches, for one epoch of one dataset."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -19,11 +20,13 @@ from feedhorn.engine.images import GeometryError, Images
 from feedhorn.engine.jobs import Guard, Job, OnError
 from feedhorn.engine.kernels.table import Ints
 from feedhorn.engine.plan import make_plan
-from feedhorn.engine.program import as_tensor
 from feedhorn.engine.sources import Arrays, describe, path_of, unwrap
 from feedhorn.engine.tiles import ArrayTiles, FileTiles
 from feedhorn.engine.views import Renderer
 from feedhorn.engine.workers import Workers, choose_workers
+
+# Converting an image of this size takes the caller less time than fetching it from another thread does.
+_TINY_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ class Part(NamedTuple):
     """A batch before labelling and collating. Without a plan, its one view is the dataset's own items."""
 
     indices: Ints
-    views: list[Any]
+    labels: Ints
+    views: list[Any]  # Those of the whole job.
+    rows: slice
     key: int
 
 
@@ -56,7 +61,9 @@ class BatchMaker:
         self.source = source = describe(self.base)
         self.plan = None if isinstance(source, str) else make_plan(self.base.transform, source.channels)
         self.per_sample = self.plan is None or self.plan.per_sample
-        self.workers: Workers = choose_workers(options.num_workers, self.per_sample, local_ranks)
+        tiny = isinstance(source, Arrays) and math.prod(source.pixels.shape[1:]) <= _TINY_BYTES
+        trivial = tiny and self.plan is not None and self.plan.only_converts and options.num_workers is None
+        self.workers: Workers = choose_workers(0 if trivial else options.num_workers, self.per_sample, local_ranks)
         # Not a method: in a cycle with the guard, this maker would keep the pixel cache alive.
         self.path = partial(_path, self.base, self.rows)
         self.guard = Guard(len(self.rows), self.path, seed, options.split == "predict")
@@ -66,7 +73,7 @@ class BatchMaker:
         self._labels = source.labels
         # Samples that are collated afterwards would be pinned for nothing.
         pin = options.pin_memory and not self.per_sample and options.collate_fn is None
-        self._render = Renderer(self.plan, seed, buffers, pin)
+        self._render = Renderer(self.plan, seed, buffers, pin, in_caller=not self.workers.number)
         self._tiles: Callable[[Job], Iterator[Images]]
         if isinstance(source, Arrays):
             self._tiles = ArrayTiles(source, self.rows, self.plan.cached, buffers)
@@ -90,6 +97,7 @@ class BatchMaker:
         present, views = self._images(job)
         bounds = job.bounds if len(present) == len(job.indices) else np.searchsorted(present, job.bounds).tolist()
         indices, parts = job.indices[present], []
+        labels = self._labels[self.rows[indices]] if self.plan else indices
         for (first, last), (start, end) in zip(pairwise(job.bounds), pairwise(bounds), strict=True):
             if start == end and self.options.split == "train":
                 # Lightning, the other ranks and a resumed run all count on this step taking place.
@@ -97,7 +105,9 @@ class BatchMaker:
                     Job(job.indices[first:last], job.keys[first:last], [0, last - first], "replace", job.bad)
                 )
             else:
-                parts.append(Part(indices[start:end], [view[start:end] for view in views], int(job.keys[first])))
+                parts.append(
+                    Part(indices[start:end], labels[start:end], views, slice(start, end), int(job.keys[first]))
+                )
         return parts
 
     def _images(self, job: Job) -> tuple[Ints, list[Any]]:
@@ -116,38 +126,30 @@ class BatchMaker:
         """The batch, or None where nothing in it could be read."""
         if not len(part.indices):
             return None
+        views = [view[part.rows] for view in part.views]
         plain = not (self.per_sample or self.options.collate_fn or self._target_transform)
-        if plain and self.plan and not any(isinstance(view, list) for view in part.views):
-            views = [as_tensor(view) for view in part.views]
-            batch = [
-                views if self.plan.multi_view else views[0],
-                torch.from_numpy(self._labels[self.rows[part.indices]]),
-            ]
+        if plain and self.plan and not any(isinstance(view, list) for view in views):
+            batch = [views if self.plan.multi_view else views[0], torch.from_numpy(part.labels)]
         else:
             with self._user_code(part.key, "collate"):
-                samples, collate = self._samples(part), self.options.collate_fn
+                samples, collate = self._samples(views, part.labels), self.options.collate_fn
                 batch = collate(samples) if collate else stack_samples(samples, lambda i: self._name(part.indices[i]))
         return as_dict(batch, part.indices) if self.options.batch_format == "dict" else batch
 
-    def _samples(self, part: Part) -> list[Any]:
+    def _samples(self, views: list[Any], classes: Ints) -> list[Any]:
         """What the dataset's own `__getitem__` would have given."""
         if self.plan is None:
-            return list(part.views[0])
+            return list(views[0])
         columns = [
-            found
-            if isinstance(found, list)
-            else [
-                as_tensor(one).as_subclass(tv_tensors.Image) if view.program.wrapped else as_tensor(one)
-                for one in found
-            ]
-            for view, found in zip(self.plan.views, part.views, strict=True)
+            found if isinstance(found, list) or not view.program.wrapped else list(map(tv_tensors.Image, found))
+            for view, found in zip(self.plan.views, views, strict=True)
         ]
         images = (
             list(map(self.plan.multi_view, map(list, zip(*columns, strict=True))))
             if self.plan.multi_view
             else columns[0]
         )
-        labels = self._labels[self.rows[part.indices]].tolist()
+        labels = classes.tolist()
         if self._target_transform:
             labels = [self._target_transform(label) for label in labels]
         return list(zip(images, labels, strict=True))

@@ -21,26 +21,31 @@ class Buffers:
     """A pool that keeps up to `spare` idle blocks of each size. Safe in any thread, with no lock."""
 
     def __init__(self, spare: int = 4) -> None:
-        self._spare = spare
-        self._idle: defaultdict[int, list[memoryview]] = defaultdict(list)
+        self._idle: defaultdict[int, list[tuple[memoryview, int]]] = defaultdict(list)
+        self._lent: dict[int, tuple[weakref.ref[Any], int, tuple[memoryview, int]]] = {}
+        pool = weakref.ref(self)
 
-    def take(self, size: int) -> NDArray[np.uint8]:
-        """Return at least `size` bytes. They go back to the pool when the last array or tensor over them is gone."""
+        def give_back(lease: weakref.ref[Any]) -> None:
+            if buffers := pool():
+                _, capacity, block = buffers._lent.pop(id(lease))
+                if len(idle := buffers._idle[capacity]) < spare:
+                    idle.append(block)
+
+        self._give_back = give_back
+
+    def take(self, size: int) -> tuple[NDArray[np.uint8], int]:
+        """Return at least `size` bytes, and their address. They come back when the last view of them is gone."""
         if size < _SMALL:
-            return np.empty(size + _SLACK, np.uint8)
+            return (small := np.empty(size + _SLACK, np.uint8)), address(small)
         capacity = 1 << (size - 1).bit_length()
-        idle = self._idle[capacity]
         try:
-            block = idle.pop()
+            block = self._idle[capacity].pop()
         except IndexError:
             raw = np.empty(capacity + _SLACK, np.uint8)
-            block = raw[-address(raw) % 64 :].data
+            aligned = raw[-address(raw) % 64 :]
+            block = aligned.data, address(aligned)
         # Over a memoryview, the lease becomes the base of every view that NumPy makes from it.
-        lease = np.frombuffer(block, np.uint8)
-        weakref.finalize(lease, _give_back, weakref.ref(self), capacity, block).atexit = False
-        return lease
-
-
-def _give_back(pool: "weakref.ref[Buffers]", capacity: int, block: memoryview) -> None:
-    if (buffers := pool()) and len(idle := buffers._idle[capacity]) < buffers._spare:
-        idle.append(block)
+        lease = np.frombuffer(block[0], np.uint8)
+        watcher = weakref.ref(lease, self._give_back)
+        self._lent[id(watcher)] = watcher, capacity, block
+        return lease, block[1]

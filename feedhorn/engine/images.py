@@ -7,7 +7,7 @@ import numpy as np
 import PIL
 from numpy.typing import NDArray
 
-from feedhorn.engine.buffers import Buffers, address
+from feedhorn.engine.buffers import Buffers
 from feedhorn.engine.kernels import move, resample
 from feedhorn.engine.kernels.table import (
     ADDRESS,
@@ -36,12 +36,13 @@ class GeometryError(ValueError):
 
 
 class _Resize(NamedTuple):
-    """A resize that waits for a crop, so that only the pixels that are kept get computed."""
+    """A resize that waits for crops and flips, so that only the pixels that are kept get computed, in their order."""
 
     method: int
     source_sizes: Ints
     full_sizes: Ints
     corners: Ints
+    flipped: NDArray[np.bool_]
 
 
 class Images:
@@ -108,8 +109,8 @@ class Images:
             self._table[chosen] = part.table
             self.holds = (self.holds, part.holds)
 
-    def blank(self, sizes: Ints, itemsize: int = 1, memory: NDArray[np.uint8] | None = None) -> "Images":
-        """Unwritten planar images, one after another in `memory` or in a new buffer, which is then their `holds`."""
+    def layout(self, sizes: Ints, itemsize: int = 1) -> tuple[Ints, int]:
+        """The table of planar images that follow one another from address 0, and the bytes that they take."""
         table = np.empty((len(sizes), COLUMNS), np.int64)
         table[:, SIZE] = sizes
         table[:, STEP:SLOT] = itemsize, 1
@@ -118,16 +119,21 @@ class Images:
         table[:, PLANE] = plane = row * sizes[:, 0]
         lengths = plane * self.channels
         ends = lengths.cumsum()
-        if memory is None:
-            memory = self.buffers.take(int(ends[-1]))
-        table[:, ADDRESS] = ends - lengths + address(memory)
+        table[:, ADDRESS] = ends - lengths
+        return table, int(ends[-1])
+
+    def blank(self, sizes: Ints, itemsize: int = 1) -> "Images":
+        """Unwritten planar images in a new buffer, which is their `holds`."""
+        table, size = self.layout(sizes, itemsize)
+        memory, start = self.buffers.take(size)
+        table[:, ADDRESS] += start
         return Images(table, self.channels, memory, self.buffers)
 
     def become(self, other: "Images") -> None:
         self._table, self.holds, self._resize = other._table, other.holds, None
 
     def copy_into(self, target: Ints) -> None:
-        move.convert(self.table, target, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
+        move.convert(self.table, target, 0, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
 
     def copy(self) -> "Images":
         result = self.blank(self.sizes)
@@ -146,11 +152,14 @@ class Images:
             table[:, ADDRESS] += corners[:, 0] * table[:, ROW] + corners[:, 1] * table[:, STEP]
             table[:, OWNED] = 0
         else:
-            self._resize = self._resize._replace(corners=self._resize.corners + corners)
+            self._resize.corners[:] += np.where(self._resize.flipped, table[:, SIZE] - sizes - corners, corners)
         table[:, SIZE] = sizes
 
     def flip(self, chosen: NDArray[np.bool_], vertical: bool) -> None:
-        table = self.table
+        if self._resize is not None:
+            self._resize.flipped[:, 0 if vertical else 1] ^= chosen
+            return
+        table = self._table
         length, stride = (table[:, HEIGHT], table[:, ROW]) if vertical else (table[:, WIDTH], table[:, STEP])
         moved = stride * chosen
         table[:, ADDRESS] += (length - 1) * moved
@@ -161,32 +170,36 @@ class Images:
         table = self.table
         source_sizes = table[:, SIZE].copy()
         table[:, SIZE] = sizes
-        self._resize = _Resize(method, source_sizes, table[:, SIZE].copy(), np.zeros_like(source_sizes))
+        corners = np.zeros_like(source_sizes)
+        self._resize = _Resize(method, source_sizes, table[:, SIZE].copy(), corners, corners.astype(bool))
 
-    def filter(self, sizes: Ints, vertical: Taps, horizontal: Taps) -> None:
+    def filter(self, sizes: Ints, vertical: Taps, horizontal: Taps, exact: bool) -> None:
         """Run a separable filter."""
         step, plane = self.table[:, STEP], self.table[:, PLANE]
         readable = (step == 1) | ((step == self.channels) & (plane == 1))
         self.change(~readable, lambda part: part.become(part.copy()))
         result = self.blank(sizes)
-        resample.filter_images(self._table, result.table, self.channels, *vertical, *horizontal)
+        resample.filter_images(self._table, result.table, self.channels, *vertical, *horizontal, exact)
         self.become(result)
 
     def _run_resize(self, pending: _Resize) -> None:
         self._resize = None
-        method, before, after, corners = pending
+        method, before, after, corners, flipped = pending
         sizes = self.sizes.copy()
         self._table[:, SIZE] = before
         if (before == after).all():
             self.crop(corners, sizes)
+            self.flip(flipped[:, 0], vertical=True)
+            self.flip(flipped[:, 1], vertical=False)
             return
         if method == resample.BICUBIC and _PILLOW_CHOOSES_ORDER:
             # The order of the passes decides where overshoot is clipped. Bilinear has none, and stays within a level.
             loss = before - after
             tall = (loss[:, 0] > np.maximum(2 * loss[:, 1], 0)) & (loss[:, 1] != 0)
             self.change(tall, _shorten, after[tall, 0])
-        axes = np.stack([self.sizes.T, after.T, corners.T, sizes.T], axis=2).copy()
-        self.filter(sizes, resample.resize_taps(method, axes[0]), resample.resize_taps(method, axes[1]))
+        axes = np.stack([self.sizes.T, after.T, corners.T, sizes.T, flipped.T], axis=2).copy()
+        vertical, horizontal = (resample.resize_taps(method, axis) for axis in axes)
+        self.filter(sizes, vertical, horizontal, exact=method == resample.BICUBIC)
 
 
 def _shorten(images: Images, heights: Ints) -> None:

@@ -17,8 +17,9 @@ from feedhorn.engine.run import Run
 from feedhorn.engine.sources import Zipped
 from feedhorn.engine.workers import in_processes, on_threads
 
-# Small batches are made several at a time, up to this many bytes: a job's Python overhead is the same at any size.
-_JOB_BYTES = 8 << 20
+# A job's Python overhead is the same at any size, so small batches are made several at a time: up to this many bytes,
+# or up to four times as many to reach this many samples.
+_JOB_BYTES, _JOB_SAMPLES = 32 << 20, 64
 
 
 class BaseLoader(DataLoader[Any]):
@@ -129,7 +130,9 @@ def _results(maker: BatchMaker, shard: Shard, first: int, on_error: OnError) -> 
     def jobs() -> Iterator[Job]:
         number = first
         while number < len(shard.bounds) - 1:
-            bounds = shard.bounds[number : number + group + 1]
+            # Jobs shrink towards the end, so that the threads finish together.
+            share = -(-(len(shard.bounds) - 1 - number) // max(workers.number, 1))
+            bounds = shard.bounds[number : number + min(group, share) + 1]
             number += len(bounds) - 1
             span = slice(bounds[0], bounds[-1])
             yield Job(shard.indices[span].copy(), shard.keys[span], [bound - bounds[0] for bound in bounds], on_error)
@@ -147,5 +150,7 @@ def _results(maker: BatchMaker, shard: Shard, first: int, on_error: OnError) -> 
         done = on_threads(maker.prepare, jobs(), workers.number, maker.guard.stop, pin)
     with closing(done):
         for job, parts in done:
-            group = max(1, _JOB_BYTES * len(parts) // max(job.cost, 1)) if job.cost else 1
+            if job.cost:
+                fit = _JOB_BYTES * len(job.indices) / job.cost
+                group = max(1, int(max(fit, min(4 * fit, _JOB_SAMPLES)) // job.bounds[1]))
             yield from ((maker.finish(part), job.bad) for part in parts)

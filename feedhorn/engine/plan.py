@@ -38,6 +38,10 @@ class Plan:
     def per_sample(self) -> bool:
         return any(view.steps for view in self.views)
 
+    @property
+    def only_converts(self) -> bool:
+        return not (self.cached or self.shared or self.multi_view or self.per_sample or self.views[0].program.erasures)
+
 
 def _fuse_all(steps: Sequence[Any], program: Program) -> tuple[Program, int, str]:
     """Fuse the longest run of steps from the start. Return it, its length, and why it ends."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torchvision import tv_tensors
@@ -40,45 +41,65 @@ class Program:
     offset: tuple[float, ...] = (0.0,)
     erasures: tuple[Erase, ...] = ()
 
-    def stack(self, images: Images, rng: Draws, pin: bool) -> Any:
-        """Finish images of one size as (N, C, H, W): a pinned tensor, or else an array."""
-        shape = (len(images), self.channels, *images.sizes[0].tolist())
-        dtype = self._dtype()
-        size = shape[0] * shape[1] * shape[2] * shape[3] * dtype.itemsize
-        if pin:
-            # torch's allocator knows when a copy from the buffer has finished; the pool would not.
-            pinned = torch.empty(size, dtype=torch.uint8, pin_memory=True)
-            self._write(images, rng, pinned.numpy())
-            return pinned.view(torch.float32 if self.form is Form.FLOATS else torch.uint8).view(shape)
-        return np.ndarray(shape, dtype, self._write(images, rng, None).holds)
+    def conversion(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each channel's scale and offset, in the result's type."""
+        dtype = np.float32 if self.form is Form.FLOATS else np.uint8
+        return np.full(self.channels, self.scale, dtype), np.full(self.channels, self.offset, dtype)
 
     def samples(self, images: Images, rng: Draws) -> list[Any]:
         """Finish images of any sizes, each as the type that torchvision would have returned."""
         if self.form is Form.PIL:
             return _pil_images(images)
-        result = self._write(images, rng, None)
+        scale, offset = self.conversion()
+        result = images.blank(images.sizes, scale.itemsize)
+        move.convert(images.table, result.table, 0, scale, offset)
+        run(result.select(slice(None)), self.erasures, rng)
         starts = (result.table[:, ADDRESS] - address(result.holds)).tolist()
         tensors = [
-            torch.from_numpy(np.ndarray((self.channels, *size), self._dtype(), result.holds, start))
+            torch.from_numpy(np.ndarray((self.channels, *size), scale.dtype, result.holds, start))
             for size, start in zip(result.sizes.tolist(), starts, strict=True)
         ]
         return [tensor.as_subclass(tv_tensors.Image) for tensor in tensors] if self.wrapped else tensors
 
-    def _dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if self.form is Form.FLOATS else np.uint8)
 
-    def _write(self, images: Images, rng: Draws, memory: Any) -> Images:
-        dtype, source = self._dtype(), images.table
-        result = images.blank(images.sizes, dtype.itemsize, memory)
-        scale, offset = np.full(self.channels, self.scale, dtype), np.full(self.channels, self.offset, dtype)
-        move.convert(source, result.table, scale, offset)
-        run(result.select(slice(None)), self.erasures, rng)
-        return result
+class Stack:
+    """Images of one size as (N, C, H, W) tensors. What has not been written is written as it is asked for, in order."""
 
+    def __init__(self, program: Program, images: Images, pin: bool, at_once: int) -> None:
+        self._source, self._holds, self._buffers, self._pin = images.table, images.holds, images.buffers, pin
+        self._conversion = program.conversion()
+        self._shape = (program.channels, *images.sizes[0].tolist())
+        first = images.select(slice(at_once))
+        self._layout, self._size = first.layout(first.sizes, self._conversion[0].itemsize)
+        self._start = self._stop = self._address = 0
+        self._written: Any = None
 
-def as_tensor(part: Any) -> Tensor:
-    """A slice of `Program.stack`'s result. An array's slice gets a storage of its own size, so it saves as itself."""
-    return part if isinstance(part, Tensor) else torch.from_numpy(part)
+    def __getitem__(self, rows: slice) -> Tensor:
+        if rows.stop > self._stop:
+            self.write(rows.start)
+        part = self._written[rows.start - self._start : rows.stop - self._start]
+        # An array's slice gets a storage of its own size, so it saves as itself.
+        return part if self._pin else torch.from_numpy(part)
+
+    def write(self, start: int) -> None:
+        self._start, self._stop, self._written = start, start + len(self._layout), None
+        source, (scale, offset) = self._source[start : self._stop], self._conversion
+        shape = (len(source), *self._shape)
+        if self._pin:
+            # torch's allocator knows when a copy from the buffer has finished; the pool would not.
+            self._written = torch.empty(shape, dtype=getattr(torch, scale.dtype.name), pin_memory=True)
+            self._address = self._written.data_ptr()
+        else:
+            memory, self._address = self._buffers.take(self._size)
+            self._written = np.ndarray(shape, scale.dtype, memory)
+        move.convert(source, self._layout, self._address, scale, offset)
+        if self._stop >= len(self._source):
+            self._holds = None
+
+    def written(self) -> Images:
+        table = self._layout.copy()
+        table[:, ADDRESS] += self._address
+        return Images(table, self._shape[0], self._written, self._buffers)
 
 
 def _pil_images(images: Images) -> list[Image.Image]:

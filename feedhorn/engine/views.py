@@ -14,8 +14,11 @@ from feedhorn.engine.jobs import Job
 from feedhorn.engine.kernels.table import Ints
 from feedhorn.engine.ops.base import run
 from feedhorn.engine.plan import Plan, View
-from feedhorn.engine.program import Form
+from feedhorn.engine.program import Form, Stack
 from feedhorn.engine.tiles import table_of
+
+# About what stays in a processor's cache while it is written and read.
+_WARM_BYTES = 4 << 20
 
 
 @dataclass
@@ -24,6 +27,7 @@ class Renderer:
     seed: int
     buffers: Buffers
     pin: bool
+    in_caller: bool
 
     def __call__(self, job: Job, tiles: Iterable[Images]) -> tuple[Ints, list[Any]]:
         """Return the slots that have an image, and each view's images: stacked, or as a list where they cannot be."""
@@ -59,14 +63,22 @@ class Renderer:
         return Draws(job.keys[slots], mix(self.seed, view, purpose))
 
     def _finish(self, job: Job, slots: Ints, number: int, images: Images) -> Any:
-        program, sizes = self.plan.views[number].program, images.sizes
+        program, heights, widths = self.plan.views[number].program, *images.sizes.T
+        size = int(heights @ widths) * program.channels * (4 if program.form is Form.FLOATS else 1)
+        uniform = program.form is not Form.PIL and (heights == heights[0]).all() and (widths == widths[0]).all()
+        if uniform and self.in_caller and not program.erasures:
+            # Written as they are handed over, small batches go to memory that is still warm.
+            longest = int(np.diff(job.bounds).max())
+            if batches := _WARM_BYTES * len(images) // (size * longest):
+                return Stack(program, images, self.pin, batches * longest)
+        job.cost += size
         rng = self._draws(job, slots, number, "erase")
-        if program.form is Form.PIL or (sizes != sizes[0]).any():
-            job.cost += int(sizes[:, 0] @ sizes[:, 1]) * 4 * program.channels
+        if not uniform:
             return program.samples(images, rng)
-        stacked = program.stack(images, rng, self.pin)
-        job.cost += stacked.nbytes
-        return stacked
+        stack = Stack(program, images, self.pin, len(images))
+        stack.write(0)
+        run(stack.written(), program.erasures, rng)
+        return stack
 
     def _run_tail(self, job: Job, slots: Ints, number: int, samples: list[Any]) -> list[Any]:
         for mode, program in self.plan.views[number].tails.items():

@@ -19,15 +19,6 @@ def own_folder_and_seed(tmp_path, monkeypatch):
             del os.environ[name]
 
 
-@pytest.fixture(autouse=True)
-def one_torch_thread():
-    """torch's threads spin while they wait, which makes a small fit 25 times slower beside another test process."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """24 numbered images in the classes a, b and c. Tests leave it as it is."""

@@ -35,7 +35,7 @@ def worst_mean(steps, arrays):
 
 
 def allowed(mode):
-    """Grey levels from Pillow's resize. Bilinear may differ where Pillow runs its vertical pass first."""
+    """Grey levels from Pillow's resize."""
     return 1 if mode in (Mode.BILINEAR, 2) else 0
 
 
@@ -110,6 +110,22 @@ def test_resize_in_v2_spellings():
 def test_any_resize_and_crop_equals_pillow(sizes, target, crop, mode, before, channels):
     arrays = [noise(*size, channels) for size in sizes]
     assert worst([*before, v1.Resize(target, mode), v1.CenterCrop(crop)], arrays) <= allowed(mode)
+
+
+@quick
+@given(
+    size=st.tuples(st.integers(1, 80), st.integers(1, 80)),
+    target=st.sampled_from([None, (40, 50), (70, 33)]),
+    mode=st.sampled_from([Mode.NEAREST, Mode.BICUBIC]),
+    after=st.lists(
+        st.sampled_from(
+            [v1.RandomHorizontalFlip(1), v1.RandomVerticalFlip(1), v1.CenterCrop((31, 28)), v1.CenterCrop(9)]
+        ),
+        max_size=5,
+    ),
+)
+def test_flips_and_crops_after_a_resize(size, target, mode, after):
+    assert worst([v1.Resize(target or size, mode), *after], [noise(*size)]) == 0
 
 
 @pytest.mark.parametrize("size", [(1, 1), (10, 10_000), (10_000, 10), (1500, 2000)])
@@ -187,7 +203,7 @@ def test_random_resized_crop(api, mode, channels):
 
 
 COLOUR = {
-    **{f"brightness {f}": lambda api, f=f: api.ColorJitter(brightness=(f, f)) for f in (0, 0.6, 1.7)},
+    **{f"brightness {f}": lambda api, f=f: api.ColorJitter(brightness=(f, f)) for f in (0, 0.6, 1.7, 3.99, 4.5, 1e9)},
     **{f"contrast {f}": lambda api, f=f: api.ColorJitter(contrast=(f, f)) for f in (0.3, 1.8)},
     **{f"saturation {f}": lambda api, f=f: api.ColorJitter(saturation=(f, f)) for f in (0.3, 1.8)},
     **{f"hue {f}": lambda api, f=f: api.ColorJitter(hue=(f, f)) for f in (-0.5, -0.13, 0.002, 0.31)},
@@ -314,6 +330,7 @@ def test_real_photos(real_data):
     paths = sorted((real_data / "imagenet").iterdir())[::12]
     arrays = [np.asarray(Image.open(path).convert("RGB")) for path in paths]
     assert worst([v1.Resize(256, Mode.BICUBIC), v1.CenterCrop(224)], arrays) == 0
+    assert worst([v1.Resize(256), v1.CenterCrop(224)], arrays) <= 1
     steps = [
         v1.Resize(128),
         v1.ColorJitter(hue=(0.1, 0.1)),

@@ -82,7 +82,7 @@ def test_other_steps_run_as_written_and_explain_says_why(reason):
     "head",
     [
         [],
-        [v1.Resize(11)],
+        [v1.Resize(11, v1.InterpolationMode.BICUBIC)],
         [v1.Grayscale()],
         [v1.ToTensor()],
         [v1.PILToTensor()],

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from feedhorn.engine.kernels.jit import helper, kernel, pointer
+from feedhorn.engine.kernels.jit import brief_kernel, helper, kernel, pointer
 from feedhorn.engine.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, WIDTH, Floats, Ints
 
 Singles = NDArray[np.float32]
@@ -21,7 +21,7 @@ def _mix(state: Any) -> Any:
     return state ^ (state >> u64(31))
 
 
-@kernel
+@brief_kernel
 def uniform(keys: Ints, stream: int, count: int) -> Floats:
     """`count` rows of numbers in [0, 1), with a column for each key."""
     values = np.empty((count, len(keys)), np.float64)

@@ -26,14 +26,19 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile a function that Python calls, at its first call, and keep the result on disk."""
     function.__qualname__ += f"_{_SOURCES:08x}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)(function)
     # Where neither the package nor the home folder is writable, each process compiles for itself.
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def brief_kernel(function: Function) -> Function:
+    """A kernel that keeps the GIL: getting it back from another thread would take longer than the work."""
+    return kernel(function, nogil=False)
 
 
 def helper(function: Function) -> Function:

@@ -5,41 +5,69 @@ from typing import Any
 from numpy.typing import NDArray
 
 from feedhorn.engine.kernels.jit import helper, kernel, pointer
+from feedhorn.engine.kernels.lanes import Code, Lanes, fence, prefetch, traced
 from feedhorn.engine.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Ints
 
 EDGE, REFLECT, SYMMETRIC = range(3)
+BLOCK = 16
+# More floats than this would only push other data out of the caches on their way to memory.
+_STREAMED_BYTES = 8 << 20
 
 
-@helper
-def _convert_row(source: Any, step: int, target: Any, target_step: int, width: int, scale: Any, offset: Any) -> None:
-    for x in range(width):
-        target[x * target_step] = source[x * step] * scale + offset
+@traced
+def convert_block(
+    code: Code, source: Lanes, step: int, target: Lanes, scale: Lanes, offset: Lanes, mask: Lanes
+) -> None:
+    """Read 16 bytes, `step` apart. Write them as they are or, if `scale` is a float, scaled and shifted."""
+    places = [lane * step for lane in range(BLOCK)]
+    run = code.load(source + min(places), max(places) - min(places) + 1)
+    values = run.pick(place - min(places) for place in places)
+    if scale.kind.kind == "f":
+        (values.to(scale.kind) * scale + offset).stream(target, mask)
+    else:
+        values.store(target)
 
 
 @kernel
-def convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> None:
-    """Write `source * scale + offset`, channel by channel. The source is bytes; the target has the type of `scale`."""
+def convert(source: Ints, target: Ints, base: int, scale: NDArray[Any], offset: NDArray[Any]) -> None:
+    """Write `source * scale + offset`, channel by channel.
+
+    The source is bytes. The target has the type of `scale`, and its addresses count from `base`.
+    """
+    size, total = scale.itemsize, 0
+    for i in range(len(source)):
+        total += source[i, HEIGHT] * source[i, WIDTH] * size * len(scale)
+    mask = 0 if total > _STREAMED_BYTES else -1
     for i in range(len(source)):
         height, width = source[i, HEIGHT], source[i, WIDTH]
         row, step, target_row, target_step = source[i, ROW], source[i, STEP], target[i, ROW], target[i, STEP]
+        # A small image is over before the processor has seen it coming: fetch a later one meanwhile.
+        ahead = source[min(i + 2, len(source) - 1), ADDRESS]
         if row == width * step and target_row == width * target_step:
             height, width = 1, height * width
-        dense = target_step == scale.itemsize
+        blocks = target_step == size and width >= BLOCK and (abs(step) == 1 or abs(step) == 3)
         for channel in range(len(scale)):
             start = source[i, ADDRESS] + channel * source[i, PLANE]
-            target_start = target[i, ADDRESS] + channel * target[i, PLANE]
+            end = base + target[i, ADDRESS] + channel * target[i, PLANE]
             times, plus = scale[channel], offset[channel]
-            for y in range(height):
-                pixels, result = pointer(start + y * row, None), pointer(target_start + y * target_row, scale)
-                # A constant step is what lets each of these loops be vectorised.
-                if dense and step == 1:
-                    _convert_row(pixels, 1, result, 1, width, times, plus)
-                elif dense and step == -1:
-                    _convert_row(pixels, -1, result, 1, width, times, plus)
-                elif dense and step == 3:
-                    _convert_row(pixels, 3, result, 1, width, times, plus)
-                else:
-                    _convert_row(pixels, step, result, target_step // scale.itemsize, width, times, plus)
+            for _ in range(height):
+                for block in range(0, width if blocks else 0, BLOCK):
+                    # The last block overlaps the one before it, so that nothing beyond the row is touched.
+                    x = min(block, width - BLOCK)
+                    prefetch(ahead)
+                    ahead += BLOCK
+                    if step == 1:
+                        convert_block(start + x, 1, end + x * size, times, plus, mask)
+                    elif step == -1:
+                        convert_block(start - x, -1, end + x * size, times, plus, mask)
+                    elif step == 3:
+                        convert_block(start + 3 * x, 3, end + x * size, times, plus, mask)
+                    else:
+                        convert_block(start - 3 * x, -3, end + x * size, times, plus, mask)
+                for x in range(0 if blocks else width):
+                    pointer(end + x * target_step, scale)[0] = pointer(start + x * step, None)[0] * times + plus
+                start, end = start + row, end + target_row
+    fence()
 
 
 @kernel

@@ -10,21 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedhorn.engine.kernels.jit import helper, kernel, pointer
-from feedhorn.engine.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Floats, Ints
-from feedhorn.engine.kernels.vectors import (
+from feedhorn.engine.kernels.lanes import prefetch
+from feedhorn.engine.kernels.strips import (
     BLOCK,
     LANES,
     WEIGHT_BITS,
     columns_to_rows,
-    prefetch,
+    narrow,
     rows_to_columns,
-    weighted_sum,
+    weighted_sums,
 )
+from feedhorn.engine.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Floats, Ints
 
 BILINEAR, BICUBIC, NEAREST_PILLOW, NEAREST_TORCH, NEAREST_EXACT_TORCH = range(5)
 _ONE = 1 << WEIGHT_BITS
 # Beyond this many deviations a Gaussian holds less than a fortieth of a grey level.
 _GAUSSIAN_REACH = 4.0
+# A 16-bit sum of this many is out by less than a fifth of a level.
+_MOST_NARROW_TAPS = 24
 
 Weights = NDArray[np.int32]
 
@@ -33,7 +36,8 @@ Weights = NDArray[np.int32]
 def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
     """Weights along one axis, for each image.
 
-    A row of `axes` holds the input's length, the whole output's, and the start and length of the part that is wanted.
+    A row of `axes` holds the input's length, the whole output's, the start and length of the part that is wanted, and
+    1 if that part is to be flipped.
     The result is, for each image, the number of taps and then each output's first input; and each output's weights.
     """
     reach = 2.0 if method == BICUBIC else 1.0
@@ -46,7 +50,7 @@ def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
     exact = np.empty(widest, np.float64)
     for i in range(len(axes)):
         size, start, count = axes[i, 0], axes[i, 2], axes[i, 3]
-        scale = size / axes[i, 1]
+        scale, flipped = size / axes[i, 1], axes[i, 4]
         if method >= NEAREST_PILLOW:
             firsts[i, 0] = 1
             position = scale * 0.5
@@ -55,7 +59,7 @@ def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
                 if x >= start:
                     # Each library's own arithmetic decides the ties.
                     nearest = position if method == NEAREST_PILLOW else (np.float32(x) + shift) * np.float32(scale)
-                    firsts[i, 1 + x - start] = min(int(nearest), size - 1)
+                    firsts[i, start + count - x if flipped else 1 + x - start] = min(int(nearest), size - 1)
                     weights[i, x - start] = _ONE
                 position += scale
             continue
@@ -64,7 +68,7 @@ def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
         shrink = 1.0 / stretch
         taps = firsts[i, 0] = min(math.ceil(2 * support), size)
         for x in range(count):
-            centre = (x + start + 0.5) * scale
+            centre = ((count - 1 - x if flipped else x) + start + 0.5) * scale
             first = firsts[i, 1 + x] = min(max(int(centre - support + 0.5), 0), size - taps)
             total = 0.0
             for tap in range(taps):
@@ -124,21 +128,25 @@ def _transpose_strip(rows: Ints, offset: int, length: int, target: int) -> None:
 
 @kernel
 def filter_images(
-    source: Ints, target: Ints, channels: int, ys: Ints, y_weights: Weights, xs: Ints, x_weights: Weights
+    source: Ints, target: Ints, channels: int, ys: Ints, y_weights: Weights, xs: Ints, x_weights: Weights, exact: bool
 ) -> None:
-    """Filter planar or interleaved images into planar ones, writing up to 31 bytes past the end of each."""
+    """Filter planar or interleaved images into planar ones, writing up to 31 bytes past the end of each.
+
+    Negative weights need `exact`, which is Pillow's arithmetic. Otherwise short filters are summed in 16 bits: the
+    first pass errs only downwards and the second only upwards, so the result stays within one level of the exact one.
+    """
     rows = np.empty(LANES, np.int64)
     needed = 0
     for i in range(len(source)):
         pitch = channels * target[i, WIDTH] + 2 * LANES
         needed = max(needed, pitch * (source[i, HEIGHT] + 2 * LANES) + channels * source[i, WIDTH] * LANES + 64)
-    scratch = np.empty(needed, np.uint8)
+    scratch, narrowed = np.empty(needed, np.uint8), np.empty(x_weights.shape[1] + y_weights.shape[1], np.int32)
 
     for i in range(len(source)):
         height, width, step = target[i, HEIGHT], target[i, WIDTH], source[i, STEP]
         y_taps, x_taps = ys[i, 0], xs[i, 0]
-        top, bottom = ys[i, 1], ys[i, height] + y_taps
-        left, span = xs[i, 1], xs[i, width] + x_taps - xs[i, 1]
+        top, bottom = min(ys[i, 1], ys[i, height]), max(ys[i, 1], ys[i, height]) + y_taps
+        left, span = min(xs[i, 1], xs[i, width]), abs(xs[i, width] - xs[i, 1]) + x_taps
         pitch = (channels * width + 2 * LANES - 1) // LANES * LANES
         columns = (np.int64(scratch.ctypes.data) + 63) // 64 * 64
         filtered = columns + channels * span * LANES
@@ -146,6 +154,12 @@ def filter_images(
         runs, plane = (channels, span) if step == 1 else (1, 1)
         x_table = np.int64(x_weights.ctypes.data) + i * x_weights.strides[0]
         y_table = np.int64(y_weights.ctypes.data) + i * y_weights.strides[0]
+        x_slack = y_slack = -1
+        if not exact and max(x_taps, y_taps) <= _MOST_NARROW_TAPS:
+            x_slack, y_slack, start = 0, 2 * y_taps, np.int64(narrowed.ctypes.data)
+            narrow(x_table, width * x_taps, start, narrowed)
+            narrow(y_table, height * y_taps, start + x_weights.shape[1] * 4, narrowed)
+            x_table, y_table = start, start + x_weights.shape[1] * 4
 
         for strip in range(top, bottom, LANES):
             for lane in range(LANES):
@@ -154,25 +168,28 @@ def filter_images(
                 _transpose_strip(rows, run * source[i, PLANE], span * step, columns + run * span * LANES)
             ahead = min(LANES, bottom - strip - LANES) if step > 1 else 0
             lines, line, lane = span * step // 64 + 2, 0, 0
-            for channel in range(channels):
-                for x in range(width):
-                    # Rows of a crop are too short for the processor to see coming: fetch the next strip meanwhile.
-                    if lane < ahead:
-                        prefetch(rows[lane] + LANES * source[i, ROW] + line * 64)
-                        line += 1
-                        if line == lines:
-                            line, lane = 0, lane + 1
-                    start = columns + (channel * plane + (xs[i, 1 + x] - left) * step) * LANES
-                    result = filtered + (channel * width + x) * LANES
-                    weighted_sum(start, step * LANES, x_table + 4 * x * x_taps, x_taps, result)
+            for x in range(width):
+                # Rows of a crop are too short for the processor to see coming: fetch the next strip meanwhile.
+                for _ in range(channels if lane < ahead else 0):
+                    prefetch(rows[lane] + LANES * source[i, ROW] + line * 64)
+                    line += 1
+                if line >= lines:
+                    line, lane = 0, lane + 1
+                start, weights = columns + (xs[i, 1 + x] - left) * step * LANES, x_table + 4 * x * x_taps
+                into = filtered + x * LANES, width * LANES
+                weighted_sums(start, plane * LANES, step * LANES, weights, x_taps, into[0], into[1], channels, x_slack)
             for x in range(0, channels * width, BLOCK):
                 columns_to_rows(filtered + x * LANES, middle + (strip - top) * pitch + x, pitch)
 
-        for channel in range(channels):
+        # A row's last run overlaps the one before it. Narrower rows spill into the next, so they are written in order.
+        together = channels if width >= LANES else 1
+        for channel in range(0, channels, together):
             for y in range(height):
-                start = middle + (ys[i, 1 + y] - top) * pitch + channel * width
+                start, weights = middle + (ys[i, 1 + y] - top) * pitch + channel * width, y_table + 4 * y * y_taps
                 result = target[i, ADDRESS] + (channel * height + y) * width
-                for x in range(0, width, LANES):
-                    weighted_sum(start + x, pitch, y_table + 4 * y * y_taps, y_taps, result + x)
+                for run in range(0, width, LANES):
+                    x = max(min(run, width - LANES), 0)
+                    into = result + x, height * width
+                    weighted_sums(start + x, width, pitch, weights, y_taps, into[0], into[1], together, y_slack)
     # Numba frees an array after its last mention, and addresses do not count.
-    scratch[0] = rows[0]
+    scratch[0] = rows[0] + narrowed[0]

@@ -6,15 +6,15 @@ import numpy as np
 
 from feedhorn.engine.draws import Draws, between
 from feedhorn.engine.images import Images
-from feedhorn.engine.kernels import colour, resample
+from feedhorn.engine.kernels import colour, jitter, resample
 from feedhorn.engine.kernels.table import OWNED, PLANE, Floats, Ints
 from feedhorn.engine.ops.base import Op
 from feedhorn.engine.ops.geometry import Range
 
 
-def enhance(images: Images, steps: Ints, factors: Floats, tensor: bool) -> None:
+def enhance(images: Images, steps: Ints, factors: Floats, tensor: bool, exact: bool = False) -> None:
     """`steps` and `factors` have a row for each image."""
-    colour.enhance(images.own(), images.channels, steps.copy(), factors.copy(), tensor)
+    jitter.enhance(images.own(), images.channels, steps.copy(), factors.copy(), tensor, exact)
 
 
 def remap(images: Images, curve: int, amounts: Floats, tensor: bool) -> None:
@@ -37,7 +37,7 @@ class ColorJitter(Op):
     def draw(self, rng: Draws, sizes: Ints) -> tuple[Ints, Floats]:
         fractions = rng.uniform(8)
         factors = np.array([between(bounds or (0, 0), fractions[step]) for step, bounds in enumerate(self.ranges)])
-        steps = np.array([step if bounds else colour.NOTHING for step, bounds in enumerate(self.ranges)], np.int64)
+        steps = np.array([step if bounds else jitter.NOTHING for step, bounds in enumerate(self.ranges)], np.int64)
         order = fractions[4:].T.argsort(axis=1)
         return steps[order], factors[order, np.arange(len(sizes))[:, None]]
 
@@ -53,7 +53,7 @@ class Grayscale(Op):
     def apply(self, images: Images) -> None:
         if images.channels == 3:
             shape = len(images), 1
-            enhance(images, np.full(shape, colour.SATURATION, np.int64), np.zeros(shape), self.tensor)
+            enhance(images, np.full(shape, jitter.SATURATION, np.int64), np.zeros(shape), self.tensor)
         elif self.channels == 3:
             images.table[:, [PLANE, OWNED]] = 0
         images.channels = self.channels
@@ -83,4 +83,4 @@ class GaussianBlur(Op):
             resample.blur_taps(lengths.copy(), sigmas, radius, int(lengths.max()))
             for lengths, radius in zip(sizes.T, self.radii, strict=True)
         )
-        images.filter(sizes, vertical, horizontal)
+        images.filter(sizes, vertical, horizontal, exact=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -53,7 +54,8 @@ class Policy(Op):
             images.change(chosen, self._move, names[chosen], amounts[chosen])
             chosen = (names >= _BRIGHTNESS) & (names < _SHARPNESS)
             steps = names[chosen, None] - _BRIGHTNESS
-            images.change(chosen, enhance, steps, 1 + amounts[chosen, None], self.warp.tensor)
+            # Exact, because a later Posterize, Solarize or Equalize can turn one level into many.
+            images.change(chosen, partial(enhance, exact=True), steps, 1 + amounts[chosen, None], self.warp.tensor)
             chosen = names == _SHARPNESS
             images.change(chosen, sharpen, 1 + amounts[chosen])
             # Inverting is solarising from the threshold 0, which is its magnitude.
