@@ -17,24 +17,13 @@ _LARGEST_NARROW_FACTOR = 3.99
 _SECTOR = 4095
 
 
-def _inside(code: Code, left: Lanes) -> Lanes:
-    """Which lanes lie before the end of the plane."""
-    return code.constant(range(_RUN), "int8") < left.at_most(_RUN)
-
-
 def _read(code: Code, start: Lanes, plane: Lanes) -> list[Lanes]:
     return [code.load(start + plane * channel, _RUN).to(int16) for channel in range(3)]
 
 
 def _write(code: Code, planes: list[Lanes], start: Lanes, plane: Lanes, left: Lanes) -> None:
-    results = [levels.clip_to(uint8) for levels in planes]
-
-    def store(whole: bool) -> None:
-        for channel, result in enumerate(results):
-            at = start + plane * channel
-            (result if whole else _inside(code, left).choose(result, code.load(at, _RUN))).store(at)
-
-    code.either(left >= _RUN, lambda: store(True), lambda: store(False))
+    for channel, levels in enumerate(planes):
+        levels.clip_to(uint8).store_first(start + plane * channel, left)
 
 
 def _blend(base: Lanes, levels: Lanes, factor: Lanes, exact: bool) -> Lanes:
@@ -59,7 +48,7 @@ def _luma(colours: list[Lanes], tensor: Lanes) -> Lanes:
 
 @traced
 def _grey_total(code: Code, start: Lanes, plane: Lanes, left: Lanes, tensor: Lanes) -> Lanes:
-    return _inside(code, left).choose(_luma(_read(code, start, plane), tensor).to(uint8), 0).to(int32).total()
+    return code.first(left, _RUN).choose(_luma(_read(code, start, plane), tensor).to(uint8), 0).to(int32).total()
 
 
 @traced

@@ -6,7 +6,7 @@ portable LLVM IR, tied to no processor.
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,8 @@ class Lanes:
     def choose(self, chosen: "Lanes", otherwise: Any) -> "Lanes":
         """`chosen` where this condition holds."""
         first, second = chosen.beside(otherwise)
-        return Lanes(self.code, self.code.builder.select(self.value, first.value, second.value), first.kind)
+        condition = self if len(self) == len(first) else self.pick([0] * len(first))
+        return Lanes(self.code, self.code.builder.select(condition.value, first.value, second.value), first.kind)
 
     def at_least(self, other: Any) -> "Lanes":
         return (self > other).choose(self, other)
@@ -116,6 +117,15 @@ class Lanes:
 
     def store(self, address: "Lanes") -> None:
         self.code.builder.store(self.value, address.pointer(self.value.type), align=1)
+
+    def store_first(self, address: "Lanes", count: "Lanes") -> None:
+        """Store at most `count` lanes. The memory under the others is read, and written back as it was."""
+
+        def some() -> None:
+            kept = self.code.load(address, len(self), self.kind)
+            self.code.first(count, len(self)).choose(self, kept).store(address)
+
+        self.code.either(count >= len(self), lambda: self.store(address), some)
 
     def stream(self, address: "Lanes", mask: "Lanes") -> None:
         """As `store`, but past the processor's caches where `address & mask` is 0. A `fence` must follow."""
@@ -154,6 +164,23 @@ class Code:
     def load(self, address: Lanes, count: int, kind: Any = np.uint8) -> Lanes:
         return Lanes(self, self.builder.load(address.pointer(_vector(kind, count)), align=1), kind)
 
+    def gather(self, address: Lanes, offsets: Lanes, kind: Any) -> Lanes:
+        """One value from each of these byte offsets, none negative."""
+        result = _vector(kind, len(offsets))(ir.Undefined)
+        for lane in range(len(offsets)):
+            value = self.load(address + offsets.pick([lane]).view(np.uint32), 1, kind)
+            result = self.builder.insert_element(result, value.scalar(), _I32(lane))
+        return Lanes(self, result, kind)
+
+    def first(self, count: Lanes, lanes: int) -> Lanes:
+        """Which of `lanes` lanes are among the first `count`."""
+        return self.constant(range(lanes), np.int8) < count.at_most(lanes)
+
+    def each(self, count: Lanes) -> Iterator[Lanes]:
+        """A `for` over this is traced once, and runs `count` times."""
+        with cgutils.for_range(self.builder, count.scalar()) as loop:
+            yield self.lane(loop.index, np.int64)
+
     def add_up(self, count: Lanes, sums: list[Lanes], terms: Callable[[Lanes], list[Lanes]]) -> list[Lanes]:
         """`sums`, each with its own of `terms(i)` added for every i below `count`."""
         slots = [cgutils.alloca_once_value(self.builder, start.value) for start in sums]
@@ -161,8 +188,8 @@ class Code:
         def current() -> list[Lanes]:
             return [Lanes(self, self.builder.load(slot), start.kind) for slot, start in zip(slots, sums, strict=True)]
 
-        with cgutils.for_range(self.builder, count.scalar()) as loop:
-            for slot, total, term in zip(slots, current(), terms(self.lane(loop.index, np.int64)), strict=True):
+        for index in self.each(count):
+            for slot, total, term in zip(slots, current(), terms(index), strict=True):
                 self.builder.store((total + term).value, slot)
         return current()
 
