@@ -72,7 +72,7 @@ def knn_accuracy(encoder: nn.Module, data_dir: str, neighbours: int = 20) -> flo
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data_dir")
-    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--batch-size", type=int, default=256)
     arguments = parser.parse_args(argv)
 

@@ -107,11 +107,11 @@ def _demo(arguments: argparse.Namespace) -> int:
 
     if arguments.path is None:
         with tempfile.TemporaryDirectory(prefix="feedhorn-") as folder:
-            training.train(training.folder(draw_shapes(folder, per_class=300), 32), arguments.epochs)
+            training.train(training.folder(draw_shapes(folder, per_class=300)), arguments.epochs)
     elif arguments.path == "cifar10":
         training.train(training.cifar10(arguments.data_dir or cache_home()), arguments.epochs)
     else:
-        training.train(training.folder(arguments.path, 48, dogcat), arguments.epochs)
+        training.train(training.folder(arguments.path, dogcat), arguments.epochs)
     return 0
 
 

@@ -65,6 +65,9 @@ class Exploring(Settings):
     def __str__(self) -> str:
         return str(self._summary())
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
     def _repr_html_(self) -> str:
         return self._summary().html()
 

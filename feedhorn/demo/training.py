@@ -3,21 +3,23 @@
 import time
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer, seed_everything
 from torchvision import transforms
 
 from feedhorn.datamodules import CIFAR10DataModule, DogCatDataModule, ImageFolderDataModule, VisionDataModule
 from feedhorn.demo.model import Classifier, quieten_lightning, small_cnn
+from feedhorn.engine.machine import cores
 
 
 def cifar10(data_dir: Any) -> VisionDataModule:
     return CIFAR10DataModule(data_dir, val_split=0.1, batch_size=128, normalize=True, augment=True)
 
 
-def folder(path: Any, size: int, dogcat: bool = False) -> VisionDataModule:
+def folder(path: Any, dogcat: bool = False) -> VisionDataModule:
     # The standard crop keeps as little as 8% of a photo, which takes a far longer run to pay off.
-    steps = [transforms.RandomResizedCrop(size, scale=(0.6, 1)), transforms.RandomHorizontalFlip()]
-    dm = (DogCatDataModule if dogcat else ImageFolderDataModule)(path, image_size=size, on_error="skip")
+    steps = [transforms.RandomResizedCrop(32, scale=(0.6, 1)), transforms.RandomHorizontalFlip()]
+    dm = (DogCatDataModule if dogcat else ImageFolderDataModule)(path, image_size=32, on_error="skip")
     dm.train_transforms = transforms.Compose([*steps, transforms.ToTensor(), dm.normalization()])
     return dm
 
@@ -31,6 +33,8 @@ class _Progress(Callback):
 def train(dm: VisionDataModule, epochs: int | None = None) -> None:
     """Fit a small CNN, and print its accuracy and the loader's speed. Nothing is written to disk."""
     quieten_lightning()
+    # torch's threads spin while they wait for one another: one core too few makes a small model ten times slower.
+    torch.set_num_threads(max(1, min(4, cores() - 1)))
     seed_everything(0, verbose=False)
     dm.prepare_data()
     dm.setup()

@@ -3,12 +3,11 @@
 import copy
 import io
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,9 @@ from feedhorn.explore.text import class_name
 
 _MODES = {1: "L", 3: "RGB"}
 _JPEG_MODES = {"Gray": "L", "YCbCr": "RGB", "RGB": "RGB", "CMYK": "CMYK", "YCCK": "CMYK"}
+# Below this many pixels, an image costs more in Python's overhead than in work that threads can share.
+_SMALL = 10_000
+Findings = tuple[range, np.ndarray, list[Any], list[str]]  # A chunk, its moments, and its images' shapes and modes.
 
 
 def audit(
@@ -76,9 +78,9 @@ class _Survey:
         sizes, modes = Counter[tuple[int, int]](), Counter[str]()
         with user_code(0), ThreadPoolExecutor(max(threads, 1), "audit") as pool:
             # The user's code may draw from the global generators, and so stays on this thread.
-            each: Any = pool.map if threads and not isinstance(self.source, str) else map
+            usable = pool if threads and not isinstance(self.source, str) else None
             try:
-                for chunk, sums, shapes, kinds in each(self._read_all, chunks):
+                for chunk, sums, shapes, kinds in self._read_chunks(chunks, usable):
                     total = total + sums
                     sizes.update(shapes)
                     modes.update(kinds)
@@ -91,12 +93,20 @@ class _Survey:
         by_size = {f"{width}x{height}": found for (height, width), found in sizes.most_common()}
         return SplitReport(count, named, by_size, dict(modes.most_common()), mean, std)
 
-    def _read_all(self, chunk: range) -> tuple[range, np.ndarray, list[Any], list[str]]:
+    def _read_chunks(self, chunks: Iterator[range], pool: ThreadPoolExecutor | None) -> Iterator[Findings]:
+        """Threads take over at the first chunk that they would not slow down."""
+        for chunk in chunks:
+            yield (found := self._read_all(chunk))
+            if pool and (isinstance(self.source, Arrays) or found[1][0, 0] > _SMALL * len(chunk)):
+                yield from pool.map(self._read_all, chunks)
+
+    def _read_all(self, chunk: range) -> Findings:
         if isinstance(self.source, Arrays):
             images = np.ascontiguousarray(self.source.pixels[self.rows[chunk.start : chunk.stop]])
             self.hashes[chunk.start : chunk.stop] = [sha256(image).digest() for image in images]
             return chunk, moments(images), [images.shape[2:]] * len(chunk), [_MODES[images.shape[1]]] * len(chunk)
         total, shapes, modes = np.zeros((3, 1)), [], []
+        small: defaultdict[Any, list[np.ndarray]] = defaultdict(list)
         for index in chunk:
             try:
                 pixels, mode = self._read(index)
@@ -105,24 +115,29 @@ class _Survey:
                 sample.path = sample.path or getattr(error, "path", None)  # Under a ConcatDataset, say.
                 self.unreadable[index] = Unreadable(**vars(sample), cause=getattr(error, "cause", str(error)))
             else:
-                total = total + moments(pixels.swapaxes(0, 1))
+                if pixels[0].size < _SMALL:
+                    small[pixels.shape, pixels.dtype].append(pixels)
+                else:
+                    total = total + moments(pixels.swapaxes(0, 1))
                 shapes.append(pixels.shape[1:])
                 modes.append(mode)
-        return chunk, total, shapes, modes
+        return chunk, sum((moments(np.stack(alike)) for alike in small.values()), total), shapes, modes
 
     def _read(self, index: int) -> tuple[np.ndarray, str]:
         """A sample's pixels as (C, H, W), and the mode that it is stored in."""
         row = int(self.rows[index])
-        if isinstance(self.source, Files):
-            pixels = self.source.decode(self.source.paths[row]).transpose(2, 0, 1)
+        path = path_of(self.base, row)
+        if path and isinstance(self.source, Files):
+            pixels = self.source.decode(path).transpose(2, 0, 1)
         else:
             (pixels, *_), label = unpack(self.base[row])
             self.labels[index] = self.labels[index] if self._labelled else label
         mode = _MODES.get(len(pixels), f"{len(pixels)} channels")
-        if (path := path_of(self.base, row)) is None:
+        if path is None:
             content = pixels.tobytes() + repr(pixels.shape).encode()
         else:
-            content = Path(path).read_bytes()
+            with open(path, "rb", buffering=0) as file:
+                content = file.read()
             with suppress(Exception):  # Read by a plug-in or by the user's loader.
                 mode = _stored_mode(content)
         self.hashes[index] = sha256(content).digest()

@@ -42,10 +42,12 @@ def test_files_are_described_as_they_are_stored(tmp_path, num_workers):
     assert_statistics_of((val.mean, val.std), numbered(1))
 
 
-def test_many_small_files_are_all_counted(tmp_path):
-    report = audit(folder(tmp_path, 200)).splits["train"]
-    assert report.sizes == {"8x8": 200}
-    assert_statistics_of((report.mean, report.std), numbered(200))
+def test_no_file_is_lost_when_threads_take_over(tmp_path):
+    large = numbered(20, size=400)
+    write(folder(tmp_path, 200), {f"b/{number}x.png": encode(image) for number, image in enumerate(large)})
+    report = audit(tmp_path, num_workers=2).splits["train"]
+    assert report.sizes == {"8x8": 200, "400x400": 20}
+    assert_statistics_of((report.mean, report.std), [*numbered(200), *large])
 
 
 def test_each_kind_of_fault_is_found_and_no_file_is_touched(tmp_path):
