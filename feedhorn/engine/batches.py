@@ -19,6 +19,7 @@ from feedhorn.engine.draws import mix, user_code
 from feedhorn.engine.images import GeometryError, Images
 from feedhorn.engine.jobs import Guard, Job, OnError
 from feedhorn.engine.kernels.table import Ints
+from feedhorn.engine.mailbox import Mailbox
 from feedhorn.engine.plan import make_plan
 from feedhorn.engine.sources import Arrays, describe, path_of, unwrap
 from feedhorn.engine.tiles import ArrayTiles, FileTiles
@@ -56,7 +57,7 @@ class BatchMaker:
     """`prepare` is safe in threads unless `per_sample`; `finish` runs the user's label and collate functions."""
 
     def __init__(self, dataset: Any, options: Options, seed: int, buffers: Buffers, local_ranks: int = 1) -> None:
-        self.dataset, self.options, self.seed = dataset, options, seed
+        self.dataset, self.options, self.seed, self.buffers = dataset, options, seed, buffers
         self.base, self.rows = unwrap(dataset)
         self.source = source = describe(self.base)
         self.plan = None if isinstance(source, str) else make_plan(self.base.transform, source.channels)
@@ -79,11 +80,12 @@ class BatchMaker:
             self._tiles = ArrayTiles(source, self.rows, self.plan.cached, buffers)
             return
         store, cache = None, options.cache
-        if cache and (cache.folder or self.workers.start_method in (None, "fork")):
-            forks, recipe = self.workers.start_method == "fork", f"{source.recipe}, then {self.plan.cached}"
+        forks = self.workers.share_memory
+        if cache and (cache.folder or forks or not self.workers.start_method):
+            recipe = f"{source.recipe}, then {self.plan.cached}"
             store = cache.store(options.split, source.paths, recipe, forks, local_ranks)
             store.refresh()
-        self._tiles = FileTiles(source, self.rows, self.plan.cached, buffers, store, self.guard)
+        self._tiles = FileTiles(source, self.rows, self.plan.cached, buffers, store, self.guard, self.per_sample)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing in a spawned worker, so it starts afresh.
@@ -122,7 +124,7 @@ class BatchMaker:
     def _item(self, index: int) -> tuple[Any]:
         return (self.base[int(self.rows[index])],)
 
-    def finish(self, part: Part) -> Any:
+    def finish(self, part: Part, mailbox: Mailbox | None = None) -> Any:
         """The batch, or None where nothing in it could be read."""
         if not len(part.indices):
             return None
@@ -133,7 +135,11 @@ class BatchMaker:
         else:
             with self._user_code(part.key, "collate"):
                 samples, collate = self._samples(views, part.labels), self.options.collate_fn
-                batch = collate(samples) if collate else stack_samples(samples, lambda i: self._name(part.indices[i]))
+                batch = (
+                    collate(samples)
+                    if collate
+                    else stack_samples(samples, lambda i: self._name(part.indices[i]), mailbox)
+                )
         return as_dict(batch, part.indices) if self.options.batch_format == "dict" else batch
 
     def _samples(self, views: list[Any], classes: Ints) -> list[Any]:
@@ -162,11 +168,11 @@ class BatchMaker:
         except StopIteration as error:
             raise RuntimeError("A dataset or a transform raised StopIteration, which would end the epoch.") from error
 
-    def __getitem__(self, job: Job) -> tuple[list[Any], dict[str, str]]:
+    def complete(self, job: Job, mailbox: Mailbox | None = None) -> tuple[list[Any], dict[str, str]]:
         """Do all of a per-sample job. This is what worker processes call."""
         with self._user_code(int(job.keys[0]), "samples"):
             parts = self.prepare(job)
-        return [self.finish(part) for part in parts], job.bad
+        return [self.finish(part, mailbox) for part in parts], job.bad
 
     def warm(self, job: Job) -> None:
         """Load the kernels here, once, and not in every forked worker of every epoch. No code of the user's runs."""

@@ -1,5 +1,6 @@
 """Memory that is used again once nobody holds it: filling fresh pages costs more than most transforms do."""
 
+import ctypes
 import weakref
 from collections import defaultdict
 from typing import Any
@@ -11,10 +12,17 @@ from numpy.typing import NDArray
 _SLACK = 128
 # Below this the allocator recycles memory by itself.
 _SMALL = 1 << 16
+# One type serves all sizes: ctypes takes long to make a new one.
+_ANY_BYTES = ctypes.c_char * (1 << 40)
 
 
 def address(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
+
+
+def memory_at(start: int, size: int) -> memoryview:
+    """The bytes at an address, with no copy."""
+    return memoryview(_ANY_BYTES.from_address(start))[:size]
 
 
 class Buffers:

@@ -3,14 +3,17 @@
 import ctypes
 import mmap
 import multiprocessing
+import os
 import threading
+import weakref
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from feedhorn.engine.buffers import address
+from feedhorn.engine.buffers import address, memory_at
 from feedhorn.engine.disk_cache import DiskStore
 from feedhorn.engine.kernels.table import Ints
 from feedhorn.engine.machine import available_memory
@@ -48,21 +51,23 @@ class MemoryStore:
     """Fills until the budget is spent, and never evicts: under shuffling, no choice of images beats another."""
 
     def __init__(self, count: int, budget: _Budget, forks: bool) -> None:
-        self._budget, self._forks = budget, forks
+        self._budget = budget
         # Private memory gets huge pages, and fills faster; but what forked workers add to it would be lost.
-        state = self._allocate(8 * (4 * count + 3)).view(np.int64)
+        size = 8 * (4 * count + 3)
+        state = np.frombuffer(mmap.mmap(-1, size), np.int64) if forks else np.zeros(size // 8, np.int64)
         self.used, self._free, self._entries = state[:1], state[1:3], state[3:].reshape(count, 4)
         self._lock = multiprocessing.get_context("fork").Lock() if forks else threading.Lock()
         self._blocks: list[Any] = []
+        self._file: int | None = None
         if forks:
-            self._grow(budget.limit + 1)
+            self._file = os.memfd_create("feedhorn-pixels")
+            weakref.finalize(self, os.close, self._file)
+            os.ftruncate(self._file, budget.limit + 1)
+            self._add(np.frombuffer(mmap.mmap(self._file, 0), np.uint8))
 
-    def _allocate(self, size: int) -> Any:
-        return np.frombuffer(mmap.mmap(-1, size), np.uint8) if self._forks else np.zeros(size, np.uint8)
-
-    def _grow(self, size: int) -> None:
-        self._blocks.append(self._allocate(size))
-        self._free[:] = address(self._blocks[-1]), size
+    def _add(self, block: NDArray[np.uint8]) -> None:
+        self._blocks.append(block)
+        self._free[:] = address(block), len(block)
 
     def refresh(self) -> None:
         pass
@@ -82,16 +87,21 @@ class MemoryStore:
             if not self._budget.allows(size):
                 return 0
             if size > self._free[1]:
-                self._grow(max(size, _BLOCK))
+                self._add(np.empty(max(size, _BLOCK), np.uint8))
             start, room = self._free.tolist()
             self._free[:] = start + size, room - size
             self.used[0] += size
         finally:
             self._lock.release()
-        ctypes.memmove(start, entry[0], size)
+        if self._file is None:
+            ctypes.memmove(start, entry[0], size)
+        else:
+            # Written through the file, shared pages are neither cleared nor mapped one by one first.
+            if os.pwrite(self._file, memory_at(entry[0], size), start - address(self._blocks[0])) < size:
+                return 0
         self._entries[row, 1:] = entry[1:]
         self._entries[row, 0] = start
-        return int(start)
+        return int(start) if self._file is None else 0
 
 
 class PixelCache:

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from feedhorn.engine.kernels.table import Ints
+from feedhorn.engine.mailbox import Mailbox
 
 
-def stack_samples(samples: Sequence[Any], name: Callable[[int], str]) -> Any:
+def stack_samples(samples: Sequence[Any], name: Callable[[int], str], mailbox: Mailbox | None = None) -> Any:
     """`default_collate`, with errors that say which image is at fault. `name` takes a place in `samples`."""
     firsts = [sample[0] if isinstance(sample, tuple | list) else sample for sample in samples]
     if isinstance(firsts[0], Image.Image):
@@ -22,7 +23,8 @@ def stack_samples(samples: Sequence[Any], name: Callable[[int], str]) -> Any:
                 f"The images of a batch must have one shape, but {name(0)} gives {tuple(firsts[0].shape)} and "
                 f"{name(place)} gives {tuple(image.shape)}. Add a Resize and a crop, or pass a collate_fn."
             )
-    return default_collate(list(samples))
+    own: dict[Any, Any] = {Tensor: lambda tensors, **_: mailbox.stack(tensors)} if mailbox else {}
+    return collate(list(samples), collate_fn_map={**default_collate_fn_map, **own})
 
 
 def as_dict(batch: Any, indices: Ints | None) -> dict[str, Any]:

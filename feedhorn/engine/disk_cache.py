@@ -5,7 +5,6 @@ file is a run of images, each a header and then its bytes. A header is keyed by 
 edited image misses. A reader stops at the first header that is damaged or whose bytes are not all there.
 """
 
-import ctypes
 import logging
 import mmap
 import os
@@ -23,7 +22,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from feedhorn.engine.buffers import address
+from feedhorn.engine.buffers import address, memory_at
 from feedhorn.engine.kernels.table import Ints
 
 FORMAT = "pixels-v1"
@@ -126,5 +125,5 @@ class DiskStore:
             self._entries.setdefault(key, _MISSING)  # Written once, though it is drawn again in this epoch.
             fields = _FIELDS.pack(key, size, *entry[1:])
             writer = self._writers.get(os.getpid()) or self._writers.setdefault(os.getpid(), _Writer(self._folder))
-            writer.append(_HEADER.pack(fields, zlib.crc32(fields)), (ctypes.c_char * size).from_address(entry[0]))
+            writer.append(_HEADER.pack(fields, zlib.crc32(fields)), memory_at(entry[0], size))
         return 0

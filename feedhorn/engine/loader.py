@@ -141,7 +141,11 @@ def _results(maker: BatchMaker, shard: Shard, first: int, on_error: OnError) -> 
     if maker.per_sample:
         if workers.start_method == "fork":
             maker.warm(next(jobs()))
-        done = in_processes(maker, list(jobs()), workers, pin) if workers.number else (maker[job] for job in jobs())
+        done = (
+            in_processes(maker, list(jobs()), workers, pin)
+            if workers.number
+            else (maker.complete(job) for job in jobs())
+        )
         with closing(done):
             yield from ((batch, bad) for batches, bad in done for batch in batches)
         return

@@ -11,11 +11,11 @@ from PIL import Image
 from torch import Tensor
 from torchvision import tv_tensors
 
-from feedhorn.engine.buffers import address
+from feedhorn.engine.buffers import address, memory_at
 from feedhorn.engine.draws import Draws
 from feedhorn.engine.images import Images
 from feedhorn.engine.kernels import move
-from feedhorn.engine.kernels.table import ADDRESS, PLANE, ROW, STEP, WIDTH
+from feedhorn.engine.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, STEP, WIDTH
 from feedhorn.engine.ops.base import Op, run
 from feedhorn.engine.ops.erase import Erase
 
@@ -103,20 +103,19 @@ class Stack:
 
 
 def _pil_images(images: Images) -> list[Image.Image]:
-    channels, source, result = images.channels, images.table.copy(), images.blank(images.sizes)
-    target = result.table.copy()
-    target[:, ROW] *= channels
-    if (source[:, STEP] == channels).all() and (source[:, PLANE] == 1).all():
-        # Interleaved already: copy each row as one run of bytes.
-        source[:, WIDTH] *= channels
-        source[:, STEP] = 1
-        Images(source, 1, images.holds, images.buffers).copy_into(target)
-    else:
-        target[:, PLANE], target[:, STEP] = 1, channels
-        images.copy_into(target)
-    mode, memory = "RGB" if channels == 3 else "L", result.holds.data
-    starts = (target[:, ADDRESS] - address(result.holds)).tolist()
-    return [
-        Image.frombytes(mode, (width, height), memory[start : start + height * width * channels])
-        for (height, width), start in zip(result.sizes.tolist(), starts, strict=True)
-    ]
+    channels, table = images.channels, images.table
+    interleaved = (table[:, STEP] == channels) & (table[:, ROW] > 0) & ((table[:, PLANE] == 1) | (channels == 1))
+    images.change(~interleaved, _interleave)
+    mode, result = "RGB" if channels == 3 else "L", []
+    for start, height, width, row in images.table[:, [ADDRESS, HEIGHT, WIDTH, ROW]].tolist():
+        data: Any = memory_at(start, (height - 1) * row + width * channels)
+        result.append(Image.frombytes(mode, (width, height), data, "raw", mode, row))
+    return result
+
+
+def _interleave(images: Images) -> None:
+    result = images.blank(images.sizes)
+    result.table[:, ROW] *= images.channels
+    result.table[:, [PLANE, STEP, OWNED]] = 1, images.channels, 0
+    images.copy_into(result.table)
+    images.become(result)

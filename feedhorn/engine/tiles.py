@@ -63,11 +63,13 @@ class FileTiles:
     buffers: Buffers
     store: Store | None
     guard: Guard
+    copied: bool  # Whether each image becomes an object for the user's code, which makes it loose again.
 
     def __call__(self, job: Job) -> Iterator[Images]:
         count, channels = len(job.indices), self.source.channels
         entries = self.store.find(self.rows[job.indices]) if self.store else np.zeros((count, 4), np.int64)
-        if entries[:, 0].all() and entries[:, 1] @ entries[:, 2] * channels <= _TILE_BYTES:
+        limit = _LOOSE_BYTES if self.copied else _TILE_BYTES
+        if entries[:, 0].all() and entries[:, 1] @ entries[:, 2] * channels <= limit:
             yield self._tile(job, entries, np.arange(count), {})
             return
         slots: list[int] = []
@@ -83,7 +85,7 @@ class FileTiles:
             if start:
                 slots.append(slot)
                 total += height * width * channels
-            if slots and (total > _TILE_BYTES or held > _LOOSE_BYTES or slot == count - 1):
+            if slots and (total > limit or held > _LOOSE_BYTES or slot == count - 1):
                 yield self._tile(job, entries[slots], np.array(slots), loose)
                 slots, loose, total, held = [], {}, 0, 0
 

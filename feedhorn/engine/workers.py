@@ -7,25 +7,33 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from feedhorn.engine.jobs import Job
 from feedhorn.engine.machine import cores
+from feedhorn.engine.mailbox import Mailbox
 
 T = TypeVar("T")
 
 # Finished work that may wait for the caller, where that is more than two jobs.
 _AHEAD_BYTES = 2 << 30
+_PREFETCH = 2
 
 
 class Workers(NamedTuple):
     number: int
     start_method: str | None = None  # None for threads.
+
+    @property
+    def share_memory(self) -> bool:
+        """Whether they inherit the caller's memory files."""
+        return self.start_method == "fork" and sys.platform == "linux"
 
     def __str__(self) -> str:
         kind = f"process(es), started by {self.start_method}" if self.start_method else "thread(s)"
@@ -77,12 +85,15 @@ def on_threads(
 
 
 def in_processes(maker: Any, jobs: Sequence[Job], workers: Workers, pin: bool) -> Generator[Any, None, None]:
-    """Yield `maker[job]` for each job, from torch's own workers."""
+    """Yield `maker.complete(job)` for each job, from torch's own workers."""
+    number = min(workers.number, len(jobs))
+    # torch deals jobs out in turn, and has this many under way. So each mailbox has one worker, and one job at a time.
+    mailboxes = [Mailbox(maker.buffers) if workers.share_memory else None for _ in range(_PREFETCH * number)]
     loader = _QuietLoader(
-        maker,
+        _Work(maker, jobs, mailboxes),
         batch_size=None,
-        sampler=jobs,
-        num_workers=min(workers.number, len(jobs)),
+        num_workers=number,
+        prefetch_factor=_PREFETCH,
         collate_fn=tuple,
         pin_memory=pin,
         multiprocessing_context=workers.start_method,
@@ -95,6 +106,21 @@ def in_processes(maker: Any, jobs: Sequence[Job], workers: Workers, pin: bool) -
     finally:
         iterator._shutdown_workers()
     yield last
+
+
+@dataclass
+class _Work(Dataset[Any]):
+    maker: Any
+    jobs: Sequence[Job]
+    mailboxes: Sequence[Mailbox | None]
+
+    def __len__(self) -> int:
+        return len(self.jobs)
+
+    def __getitem__(self, number: int) -> Any:
+        if mailbox := self.mailboxes[number % len(self.mailboxes)]:
+            mailbox.clear()
+        return self.maker.complete(self.jobs[number], mailbox)
 
 
 class _QuietLoader(DataLoader[Any]):

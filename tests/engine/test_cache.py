@@ -15,6 +15,7 @@ from torchvision import transforms as T
 
 from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.engine import cache, disk_cache, machine, sources, tiles
+from feedhorn.engine.buffers import memory_at
 from feedhorn.engine.run import Place
 from tests.engine.helpers import epoch, noise, pil, write_folder
 
@@ -213,7 +214,7 @@ def test_the_disk_format_is_version_1(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "stat", lambda path: SimpleNamespace(st_size=5, st_mtime_ns=6, st_ctime_ns=7))
         ((start, *shape),) = store.find(torch.tensor([0]).numpy()).tolist()
-    assert (disk_cache.ctypes.string_at(start, 6), shape) == (b"abcdef", [1, 2, 0])
+    assert (bytes(memory_at(start, 6)), shape) == (b"abcdef", [1, 2, 0])
 
 
 def test_a_dropped_module_frees_its_cache_at_once(photos):

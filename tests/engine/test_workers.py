@@ -125,6 +125,20 @@ def test_ctrl_c_stops_the_threads_in_mid_batch(files, monkeypatch):
     assert len(read) < 30
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool])
+def test_batches_from_processes_stay_valid_and_need_no_dev_shm(dtype):
+    def views(image):
+        pixels = T.PILToTensor()(image)
+        return [(pixels > 99).to(dtype), pixels[:, :5].transpose(1, 2), pixels[:0]]
+
+    expected = list(arrays(train_transforms=views, num_workers=0).train_dataloader())
+    found = list(arrays(train_transforms=views, num_workers=2).train_dataloader())
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
+    assert {type(view) for batch, _ in found for view in batch} == {torch.Tensor}
+    if sys.platform == "linux" and multiprocessing.get_all_start_methods()[0] == "fork":
+        assert not any(view.is_shared() for batch, _ in found for view in batch[:2])
+
+
 def test_no_process_is_left_after_a_break_or_an_error():
     before = multiprocessing.active_children()
     for _ in arrays(train_transforms=lambda image: T.ToTensor()(image), num_workers=2).train_dataloader():

@@ -77,7 +77,7 @@ def _narrow_sums(
 
 
 @helper
-def narrow(weights: int, count: int, target: int, like: Any) -> None:
+def narrow(weights: Any, count: int, target: Any, like: Any) -> None:
     """Cut int32 weights, none negative, to 16 bits, each stored twice so that one load fills a vector with it."""
     wide, result = pointer(weights, like), pointer(target, like)
     for i in range(count):
@@ -89,7 +89,7 @@ def weighted_sums(
     source: int,
     plane: int,
     pitch: int,
-    weights: int,
+    weights: Any,
     taps: int,
     target: int,
     target_plane: int,
