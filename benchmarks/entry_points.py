@@ -16,7 +16,7 @@ from PIL import Image
 
 from benchmarks.data import list_photos
 from benchmarks.processes import run
-from benchmarks.report import _machine, _table
+from benchmarks.report import machine, table
 
 SPLITS = ("train", "val", "test", "predict")
 IMPORTS = ("feedhorn", "feedhorn.datasets", "feedhorn.transforms", "feedhorn.datamodules")
@@ -123,11 +123,11 @@ def main() -> None:
 
     entries = dict.fromkeys(entry for times in columns.values() for entry in times)
     rows = ([entry, *(_duration(times.get(entry)) for times in columns.values())] for entry in entries)
-    print(_table(["Entry point", *columns], rows))
+    print(table(["Entry point", *columns], rows))
     print(
         "\nOne run each. The photos are JPEG, PNG and grey in turn, loaded at 224 pixels; six of the 300 have 24 "
         "megapixels. The files are CIFAR-10's, as JPEGs. Imports and commands include starting Python; the other rows "
-        f"follow a warm-up on other data. {_machine()}"
+        f"follow a warm-up on other data. {machine()}"
     )
 
 

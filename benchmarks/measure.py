@@ -74,6 +74,7 @@ def measure(workload: Workload, name: str, folder: Path, repeats: int) -> Result
             loader = build()
             gc.collect()
             firsts.append(_rate(partial(_read, loader), count))
+    result.firsts = firsts
     # FFCV has no first epoch to compare: its conversion did the decoding.
     result.first = median(firsts) if caches else None if family(name) == "ffcv" else result.later
     return result

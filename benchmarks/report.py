@@ -28,19 +28,19 @@ NAMES = {
 
 def full(results: Results, scans: list[Scan]) -> str:
     sections = {
-        "Speed against the targets, in images a second": _table(
+        "Speed against the targets, in images a second": table(
             ["Workload", "feedhorn", "Peer", "Peer's speed", "Ratio", "Target", "Verdict"],
             map(_comparison_row, comparisons(results)),
         ),
-        "Start-up, memory and scanning against the targets": _table(
+        "Start-up, memory and scanning against the targets": table(
             ["Measure", "Value", "Target", "Verdict"],
             ([*row, _verdict(met)] for *row, met in limits(results, scans)),
         ),
-        "Every loader, in images a second": _table(
+        "Every loader, in images a second": table(
             ["Workload", "Loader", "Images", "First epoch", "Later epochs", "First batch, s", "Peak MB"],
             _loader_rows(results),
         ),
-        "feedhorn's memory after each epoch": _table(
+        "feedhorn's memory after each epoch": table(
             ["Workload", "Loader", "MB"],
             (
                 [name, NAMES.get(loader, loader), " / ".join(map(_number, result.memory))]
@@ -49,7 +49,7 @@ def full(results: Results, scans: list[Scan]) -> str:
                 if family(loader) == "feedhorn" and result.memory
             ),
         ),
-        "Scanning a folder, with bytes a file beyond its relative path": _table(
+        "Scanning a folder, with bytes a file beyond its relative path": table(
             ["Folder", "Loader", "Files", "Seconds", "µs a file", "Bytes held", "Bytes at the peak"],
             (
                 [
@@ -65,7 +65,7 @@ def full(results: Results, scans: list[Scan]) -> str:
             ),
         ),
     }
-    return "\n\n".join([_machine(), *(f"### {title}\n\n{table}" for title, table in sections.items() if table)])
+    return "\n\n".join([machine(), *(f"### {title}\n\n{text}" for title, text in sections.items() if text)])
 
 
 def headline(results: Results) -> str:
@@ -75,7 +75,7 @@ def headline(results: Results) -> str:
         cells = [f"{_number(rate)} ({ours / rate:.1f}x)" if rate else "" for rate in rates]
         rows.append([label, f"**{_number(ours)}**", *cells])
     caption = f"Images a second on {_processor()}; in brackets, feedhorn's speed over that loader's."
-    return f"{_table(['Workload', 'feedhorn', *HEADLINE_PEERS], rows)}\n\n{caption}"
+    return f"{table(['Workload', 'feedhorn', *HEADLINE_PEERS], rows)}\n\n{caption}"
 
 
 def headline_rates(results: Results) -> Iterable[tuple[str, float, list[float]]]:
@@ -94,7 +94,8 @@ def _loader_rows(results: Results) -> Iterable[list[str]]:
     for name, found in results.items():
         for loader, r in found.items():
             start = f"{r.first_batch:.2f}" if WORKLOADS[name].main else ""
-            yield [name, NAMES.get(loader, loader), *map(_number, (r.images, r.first, r.later)), start, _number(r.peak)]
+            first = " / ".join(map(_number, r.firsts or [r.first]))
+            yield [name, NAMES.get(loader, loader), _number(r.images), first, _number(r.later), start, _number(r.peak)]
 
 
 def _processor() -> str:
@@ -103,7 +104,7 @@ def _processor() -> str:
     return f"{WORKERS} cores of {model}"
 
 
-def _machine() -> str:
+def machine() -> str:
     installed = {d.name.lower().replace("_", "-").partition("-cuda")[0]: d.version for d in distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     memory = f"{psutil.virtual_memory().total / 2**30:.0f} GiB"
@@ -118,7 +119,7 @@ def _verdict(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     body = list(rows)
     if not body:
         return ""

@@ -14,6 +14,7 @@ FLAT_MEMORY_PERCENT = 2
 class Result:
     images: int
     first: float | None = None  # Images a second in the first epoch.
+    firsts: list[float] = field(default_factory=list)  # Those of which `first` is the median, in order.
     later: float | None = None
     first_batch: float | None = None  # Seconds.
     peak: float | None = None  # MB.

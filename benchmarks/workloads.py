@@ -107,12 +107,12 @@ def _workloads() -> list[Workload]:
             name=f"{base.data}-lambda-{where}",
             # A lambda that does all the work is written for one input type: PIL, which is what feedhorn hands it.
             loaders=PLAIN[:2] if where == "all" else PLAIN,
-            targets=(over("torchvision", 1),),
+            targets=(over("torchvision", 1), *([over("torchvision", 1, "first")] if base.data == "photos" else [])),
             with_lambda=where,
             count=count,
             slow_count=None,
         )
-        for base, count in ((cifar_train, 3072), (photos_train, 256))
+        for base, count in ((cifar_train, 10240), (photos_train, 1024))
         for where in ("first", "middle", "last", "all")
     ]
     return [replace(workload, main=True) for workload in main] + others + lambdas

@@ -86,6 +86,9 @@ class DataModule(_DataModule):
         self._run.entropy = trainer.strategy.broadcast(torch.initial_seed())
         _follow(self._run, trainer)
 
+    def _resume(self, epoch: int, steps: int) -> None:
+        self._run.epoch_now, self._run.resume_at = lambda: epoch, lambda: steps
+
     def _holds_out(self) -> bool:
         """Whether the arguments ask for validation, as far as can be told before `setup`."""
         return True
@@ -166,8 +169,7 @@ class _Companion(_Callback):
         # Lightning has an error of its own for a checkpoint of the weights alone.
         if isinstance(module := trainer.datamodule, DataModule) and "loops" in checkpoint:
             # Not read from the Trainer later on: it starts on a stream before it has restored its own counts.
-            epoch, steps = _settle(checkpoint["loops"]["fit_loop"])
-            module._run.epoch_now, module._run.resume_at = lambda: epoch, lambda: steps
+            module._resume(*_settle(checkpoint["loops"]["fit_loop"]))
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         _follow(_module(trainer)._run, trainer)

@@ -1,6 +1,7 @@
 """What a checkpoint holds of a datamodule, and the check that a resumed run has the same split."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
@@ -56,6 +57,12 @@ def _plain(value: Any) -> Any:
 class Resuming(Settings):
     # Set to False to resume training although the split has changed.
     strict_resume = True
+    batch_size: int
+    _saved_step: list[int] | None = None
+
+    def _step(self) -> list[int]:
+        """What one training step takes: a batch of this size, on this many devices."""
+        return [int(self.batch_size), self.trainer.world_size if self.trainer else 1]
 
     def _fingerprints(self, splits: Iterable[str]) -> dict[str, str]:
         return {split: fingerprint(self._ready(split)) for split in splits}
@@ -76,6 +83,7 @@ class Resuming(Settings):
             "splits": self._fingerprints(SPLITS[:2]) if "train" in self._datasets else {},
             "split_arguments": {name: plain[name] for name in _SPLIT_ARGUMENTS if name in plain},
             "unsaved_arguments": unsaved,
+            "step": self._step(),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -98,7 +106,17 @@ class Resuming(Settings):
                 "and those arguments; or load the weights alone, with your model's load_from_checkpoint, and start a "
                 "new fit; or accept the change with dm.strict_resume = False."
             )
-        self._run.entropy = state_dict["entropy"]
+        self._run.entropy, self._saved_step = state_dict["entropy"], state_dict["step"]
+
+    def _resume(self, epoch: int, steps: int) -> None:
+        saved, self._saved_step = self._saved_step, None
+        if steps and saved and saved != self._step():
+            warnings.warn(
+                f"This checkpoint is from step {steps} of an epoch with [batch_size, devices] = {saved}, which is now "
+                f"{self._step()}. The rest of that epoch will skip or repeat samples; later epochs are whole.",
+                stacklevel=1,
+            )
+        super()._resume(epoch, steps)
 
     def _join(self, trainer: Any) -> None:
         super()._join(trainer)

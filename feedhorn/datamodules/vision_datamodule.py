@@ -148,7 +148,9 @@ class VisionDataModule(Exploring, Resuming, Transforming):
 
     def _make_dataset(self, split: str) -> Any:
         arguments = {"train": split in SPLITS[:2], "transform": self._transform(split), **self.EXTRA_ARGS}
-        if "download" in inspect.signature(self._dataset_class()).parameters:
+        # A class that `prepare_data` tells to download takes the keyword, if only through `**kwargs`.
+        told = type(self).prepare_data is VisionDataModule.prepare_data
+        if "download" in inspect.signature(self._dataset_class()).parameters or told:
             arguments["download"] = False
         dataset = self.dataset_cls(self.data_dir, **arguments)
         return self._split_dataset(dataset, train=split == "train") if split in SPLITS[:2] else dataset

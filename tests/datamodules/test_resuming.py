@@ -243,12 +243,21 @@ def test_load_from_checkpoint(photos):
     assert_equal(list(loaded.val_dataloader()), list(module.val_dataloader()))
 
 
+def test_another_batch_size_is_a_warning_in_mid_epoch_alone():
+    fit(arrays(), callbacks=[Saver()])
+    with pytest.warns(UserWarning, match=r"step 2 of an epoch .* \[3, 1\], which is now \[2, 1\]"):
+        fit(arrays(batch_size=2), checkpoint="on_train_batch_end-6.ckpt")
+    resumed = fit(arrays(batch_size=2), checkpoint="on_train_epoch_end-4.ckpt")
+    assert len(resumed.seen["train"]) == 2 * 6
+
+
 FORMAT_1 = {
     "format": 1,
     "entropy": 7,
     "splits": {"train": "20 samples, a952d974d9733f4d", "val": "4 samples, 533782afdf8341da"},
     "split_arguments": {"seed": 42, "val_split": 0.2, "test_split": 0, "stratify": True, "num_folds": None, "fold": 0},
     "unsaved_arguments": ["train_transforms"],
+    "step": [4, 1],
 }
 
 
