@@ -1,6 +1,7 @@
 """Memory that is used again once nobody holds it: filling fresh pages costs more than most transforms do."""
 
 import ctypes
+import os
 import weakref
 from collections import defaultdict
 from typing import Any
@@ -23,6 +24,16 @@ def address(array: NDArray[Any]) -> int:
 def memory_at(start: int, size: int) -> memoryview:
     """The bytes at an address, with no copy."""
     return memoryview(_ANY_BYTES.from_address(start))[:size]
+
+
+def memory_file(owner: object) -> int:
+    """On Linux, the descriptor of a file in memory, which forked workers share. It is closed with `owner`."""
+    # conda builds Python without `os.memfd_create`. The flag is close-on-exec.
+    file = int(ctypes.CDLL(None, use_errno=True).memfd_create(b"feedhorn", 1))
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    weakref.finalize(owner, os.close, file)
+    return file
 
 
 class Buffers:

@@ -5,7 +5,6 @@ import mmap
 import multiprocessing
 import os
 import threading
-import weakref
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from feedhorn.engine.buffers import address, memory_at
+from feedhorn.engine.buffers import address, memory_at, memory_file
 from feedhorn.engine.disk_cache import DiskStore
 from feedhorn.engine.kernels.table import Ints
 from feedhorn.engine.machine import available_memory
@@ -60,8 +59,7 @@ class MemoryStore:
         self._blocks: list[Any] = []
         self._file: int | None = None
         if forks:
-            self._file = os.memfd_create("feedhorn-pixels")
-            weakref.finalize(self, os.close, self._file)
+            self._file = memory_file(self)
             os.ftruncate(self._file, budget.limit + 1)
             self._add(np.frombuffer(mmap.mmap(self._file, 0), np.uint8))
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from feedhorn.engine.buffers import Buffers
+from feedhorn.engine.buffers import Buffers, memory_file
 
 _open: "weakref.WeakValueDictionary[int, Mailbox]" = weakref.WeakValueDictionary()
 
@@ -22,11 +22,10 @@ class Mailbox:
     """Shared memory that one worker fills again and again. The caller copies a tensor out as it unpickles it."""
 
     def __init__(self, buffers: Buffers) -> None:
-        self._file, self._buffers = os.memfd_create("feedhorn-batch"), buffers
+        self._file, self._buffers = memory_file(self), buffers
         self._map: Any = b""
         self._used = 0
         _open[self._file] = self
-        weakref.finalize(self, os.close, self._file)
 
     def clear(self) -> None:
         """Start a job. The caller has received the last one that used this mailbox."""

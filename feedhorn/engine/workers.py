@@ -49,12 +49,15 @@ def choose_workers(asked: int | None, per_sample: bool, local_ranks: int) -> Wor
     """Fused work runs on threads. The user's code draws from global generators, so it needs processes."""
     if not per_sample or asked == 0:
         return Workers(cores(local_ranks) if asked is None else asked)
+    # Only a fork needs neither a picklable transform nor a `__main__` guard. So on Linux it is used even where Python's
+    # own default is forkserver, and no other kind of worker is started unasked.
+    method = default_start_method()
+    if sys.platform == "linux" and method == multiprocessing.get_all_start_methods()[0]:
+        method = "fork"
     if asked is not None:
-        return Workers(asked, default_start_method())
-    # Unasked, only a fork is safe: it needs neither a picklable transform nor a `__main__` guard.
-    if sys.platform == "linux" and default_start_method() != "spawn" and not multiprocessing.current_process().daemon:
-        return Workers(cores(local_ranks), "fork")
-    return Workers(0)
+        return Workers(asked, method)
+    forks = sys.platform == "linux" and method == "fork" and not multiprocessing.current_process().daemon
+    return Workers(cores(local_ranks), method) if forks else Workers(0)
 
 
 def on_threads(

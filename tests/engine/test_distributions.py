@@ -100,7 +100,7 @@ def test_erasing_noise_is_normal_and_fresh(api):
     first, second = (
         image[image != -2].numpy() for image in fused(v1.Compose(steps), [np.zeros((99, 99, 3), "u1")] * 2)
     )
-    assert stats.kstest(np.concatenate([first, second]), "norm", (-2, 2)).pvalue > 1e-3
+    assert stats.kstest(np.concatenate([first, second]), stats.norm(-2, 2).cdf).pvalue > 1e-3
     assert abs(np.corrcoef(first[:500], second[:500])[0, 1]) < 0.15
 
 

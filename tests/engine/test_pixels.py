@@ -93,7 +93,9 @@ def test_resize_equals_pillow(api, mode, size, max_size, channels):
 
 
 def test_resize_in_v2_spellings():
-    assert worst([v2.Resize(None, "bicubic", max_size=21)], all_sizes(noise, 3)) == 0
+    # Older torchvisions take no strings, and have an enum as their default.
+    bicubic = "bicubic" if isinstance(v2.Resize(1).interpolation, str) else Mode.BICUBIC
+    assert worst([v2.Resize(None, bicubic, max_size=21)], all_sizes(noise, 3)) == 0
 
 
 @quick

@@ -135,7 +135,7 @@ def test_batches_from_processes_stay_valid_and_need_no_dev_shm(dtype):
     found = list(arrays(train_transforms=views, num_workers=2).train_dataloader())
     torch.testing.assert_close(found, expected, atol=0, rtol=0)
     assert {type(view) for batch, _ in found for view in batch} == {torch.Tensor}
-    if sys.platform == "linux" and multiprocessing.get_all_start_methods()[0] == "fork":
+    if sys.platform == "linux":
         assert not any(view.is_shared() for batch, _ in found for view in batch[:2])
 
 

@@ -27,16 +27,12 @@ def _write(code: Code, planes: list[Lanes], start: Lanes, plane: Lanes, left: La
 
 
 def _blend(base: Lanes, levels: Lanes, factor: Lanes, exact: bool) -> Lanes:
-    """`base + (levels - base) * factor`, rounded down. In 16 bits, about one pixel in a hundred is a level out."""
+    """`base + (levels - base) * factor`, rounded down. In 16 bits, the odd pixel is a level out."""
     if exact:
         return ((levels.to(float32) - base) * factor + base).to(int32)
-    whole = base.to(int16)
     # In 16ths of a level. The factor is rounded up, so that a whole product is not cut to the number below.
-    scaled = (levels - whole << 7).times_high((factor * 8192 + 0.999).to(int16))
-    start = whole << 4
-    if base.kind.kind == "f":
-        start += ((base - whole) * (1 - factor) * 16).to(int16)
-    return scaled + start >> 4
+    scaled = (levels - base << 7).times_high((factor * 8192 + 0.999).to(int16))
+    return scaled + (base.to(int16) << 4) >> 4
 
 
 def _luma(colours: list[Lanes], tensor: Lanes) -> Lanes:
@@ -100,7 +96,8 @@ def enhance(images: Ints, channels: int, steps: Ints, factors: Floats, tensor: b
         for j in range(steps.shape[1]):
             # A million times any difference is clipped already, and stays within 32 bits.
             step, amount = steps[i, j], min(factors[i, j], 1e6)
-            wide = exact or amount > _LARGEST_NARROW_FACTOR
+            # A tensor's contrast turns about a mean that is no whole level.
+            wide = exact or amount > _LARGEST_NARROW_FACTOR or (tensor and step == CONTRAST)
             if step == BRIGHTNESS or step == CONTRAST:  # noqa: SIM109
                 total = 0
                 for x in range(0, count if step == CONTRAST else 0, _RUN):
