@@ -201,7 +201,7 @@ def test_a_used_module_and_loader_pickle_without_their_pixels(files):
     assert torch.equal(epoch(twin_loader)[0], expected)
 
 
-@pytest.mark.parametrize("method", sorted({"spawn", "forkserver"} & {*multiprocessing.get_all_start_methods()}))
+@pytest.mark.parametrize("method", sorted({"spawn", *multiprocessing.get_all_start_methods()[1:]} - {"fork"}))
 def test_workers_that_do_not_fork(files, method):
     def run(workers):
         torch.manual_seed(0)
