@@ -1,6 +1,5 @@
 """Turning jobs into batches, for one epoch of one dataset."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -24,10 +23,7 @@ from feedhorn.engine.plan import make_plan
 from feedhorn.engine.sources import Arrays, describe, path_of, unwrap
 from feedhorn.engine.tiles import ArrayTiles, FileTiles
 from feedhorn.engine.views import Renderer
-from feedhorn.engine.workers import Workers, choose_workers
-
-# Converting an image of this size takes the caller less time than fetching it from another thread does.
-_TINY_BYTES = 4096
+from feedhorn.engine.workers import workers_for
 
 
 @dataclass(frozen=True)
@@ -62,9 +58,7 @@ class BatchMaker:
         self.source = source = describe(self.base)
         self.plan = None if isinstance(source, str) else make_plan(self.base.transform, source.channels)
         self.per_sample = self.plan is None or self.plan.per_sample
-        tiny = isinstance(source, Arrays) and math.prod(source.pixels.shape[1:]) <= _TINY_BYTES
-        trivial = tiny and self.plan is not None and self.plan.only_converts and options.num_workers is None
-        self.workers: Workers = choose_workers(0 if trivial else options.num_workers, self.per_sample, local_ranks)
+        self.workers = workers_for(self.base, source, self.plan, options.num_workers, local_ranks)
         # Not a method: in a cycle with the guard, this maker would keep the pixel cache alive.
         self.path = partial(_path, self.base, self.rows)
         self.guard = Guard(len(self.rows), self.path, seed, options.split == "predict")

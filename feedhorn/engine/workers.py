@@ -1,5 +1,6 @@
 """Running jobs ahead of the caller, in order, on threads or in processes."""
 
+import math
 import multiprocessing
 import os
 import sys
@@ -13,17 +14,20 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from feedhorn.engine.jobs import Job
 from feedhorn.engine.machine import cores
 from feedhorn.engine.mailbox import Mailbox
+from feedhorn.engine.plan import Plan
+from feedhorn.engine.sources import Arrays, reads_like
 
 T = TypeVar("T")
 
 # Finished work that may wait for the caller, where that is more than two jobs.
 _AHEAD_BYTES = 2 << 30
 _PREFETCH = 2
+_TINY_BYTES = 4096
 
 
 class Workers(NamedTuple):
@@ -45,9 +49,18 @@ def default_start_method() -> str:
     return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
 
 
-def choose_workers(asked: int | None, per_sample: bool, local_ranks: int) -> Workers:
+def needs_no_help(dataset: Any, source: Any, plan: Plan | None) -> bool:
+    """Whether the caller makes a batch in less time than it would take to receive it."""
+    if plan is None:
+        return reads_like(dataset, TensorDataset)
+    return plan.only_converts and isinstance(source, Arrays) and math.prod(source.pixels.shape[1:]) <= _TINY_BYTES
+
+
+def workers_for(dataset: Any, source: Any, plan: Plan | None, asked: int | None, local_ranks: int) -> Workers:
     """Fused work runs on threads. The user's code draws from global generators, so it needs processes."""
-    if not per_sample or asked == 0:
+    if asked is None and needs_no_help(dataset, source, plan):
+        return Workers(0)
+    if (plan and not plan.per_sample) or asked == 0:
         return Workers(cores(local_ranks) if asked is None else asked)
     # Only a fork needs neither a picklable transform nor a `__main__` guard. So on Linux it is used even where Python's
     # own default is forkserver, and no other kind of worker is started unasked.

@@ -17,7 +17,7 @@ import torch
 from torchvision import transforms as T
 
 import feedhorn
-from feedhorn.datamodules import ImageFolderDataModule, TensorDataModule
+from feedhorn.datamodules import ImageFolderDataModule, TensorDataModule, VisionDataModule
 from feedhorn.engine import loader as loader_module
 from feedhorn.engine import sources
 from tests.engine.helpers import epoch, noise, our_threads, write_folder
@@ -76,6 +76,33 @@ def test_look_ahead_is_bounded_and_starts_at_the_first_next(files, monkeypatch):
     next(iterator)
     time.sleep(0.3)
     assert 2 < len(read) <= 2 * 5
+
+
+def test_what_is_quicker_in_the_caller_gets_no_workers_unasked():
+    tensors = torch.utils.data.TensorDataset(torch.arange(40.0).view(10, 4), torch.arange(10))
+    for dm in arrays(augment=False), VisionDataModule.from_datasets(tensors, val_split=0, batch_size=2):
+        assert "on the calling thread" in dm.explain()
+        assert "pass num_workers" not in dm.explain()
+        for _ in dm.train_dataloader():
+            assert not our_threads()
+            assert not multiprocessing.active_children()
+        dm.num_workers = 2
+        assert "on 2 " in dm.explain()
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 300])
+def test_batches_that_are_written_on_delivery_hold_their_own_images(batch_size):
+    images = np.stack([noise(32, 32, seed=seed) for seed in range(1500)])
+    dm = TensorDataModule(images, range(1500), val_split=0, batch_size=batch_size)
+    found, labels = epoch(dm.train_dataloader())
+    assert sorted(labels.tolist()) == list(range(1500))
+    torch.testing.assert_close(found, torch.from_numpy(images)[labels].permute(0, 3, 1, 2) / 255, atol=1e-6, rtol=0)
+
+
+def test_a_batch_too_large_for_the_caches_is_written_whole():
+    images = np.stack([noise(224, 224, seed=seed) for seed in range(20)])
+    found, labels = epoch(TensorDataModule(images, range(20), val_split=0).train_dataloader())
+    torch.testing.assert_close(found, torch.from_numpy(images)[labels].permute(0, 3, 1, 2) / 255, atol=1e-6, rtol=0)
 
 
 def test_no_thread_is_left_after_a_break(files):
