@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+from collections.abc import Callable
 
 import numpy as np
 from simplejpeg import decode_jpeg
@@ -17,12 +18,18 @@ _PLAIN_SAMPLING = {b"\x11", b"\x22", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x1
 _XMP_TURN = re.compile(rb'tiff:Orientation(="|>)[2-8]')
 
 
-def load_array(path: StrPath, channels: int = 3, max_side: int | None = None) -> np.ndarray:
-    """Return the pixels of `load_image` as a writable, C-contiguous uint8 array (H, W, C). Safe in threads."""
+Room = Callable[[int], memoryview | None]
+
+
+def load_array(path: StrPath, channels: int = 3, max_side: int | None = None, room: Room | None = None) -> np.ndarray:
+    """Return the pixels of `load_image` as a writable, C-contiguous uint8 array (H, W, C). Safe in threads.
+
+    `room(size)` may be asked for memory to decode into, and may decline.
+    """
     try:
         data = _read(path)
-        if _is_plain(data, channels, max_side):
-            return decode_jpeg(data, "RGB" if channels == 3 else "GRAY")
+        if pixels := _plain_pixels(data, channels, max_side):
+            return decode_jpeg(data, "RGB" if channels == 3 else "GRAY", buffer=room and room(pixels * channels))
     except (OSError, ValueError, LookupError, struct.error):
         pass  # load_image forgives more, and words the errors
     return np.atleast_3d(np.array(load_image(path, channels, max_side)))
@@ -40,15 +47,15 @@ def _read(path: StrPath) -> bytes:
         os.close(descriptor)
 
 
-def _is_plain(data: bytes, channels: int, max_side: int | None) -> bool:
-    """Whether this is a JPEG for which decoding is all that `load_image` would do."""
+def _plain_pixels(data: bytes, channels: int, max_side: int | None) -> int:
+    """The number of pixels of a JPEG for which decoding is all that `load_image` would do, and 0 for any other file."""
     if not data.startswith(b"\xff\xd8"):
-        return False
-    at, plain = 2, False
+        return 0
+    at, pixels = 2, 0
     while data[at] == 0xFF:
         marker = data[at + 1]
         if marker == 0xDA:  # the pixels start
-            return plain
+            return pixels
         end = at + 2 + (data[at + 2] << 8) + data[at + 3]
         if marker <= 0xC2:
             bits, height, width, components = struct.unpack_from(">BHHB", data, at + 4)
@@ -62,10 +69,11 @@ def _is_plain(data: bytes, channels: int, max_side: int | None) -> bool:
             )
             if not plain:
                 break
+            pixels = height * width
         elif marker == 0xFF or (marker == 0xE1 and _may_turn(data[at + 4 : end])):
             break
         at = end
-    return False
+    return 0
 
 
 def _may_turn(segment: bytes) -> bool:

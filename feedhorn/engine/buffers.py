@@ -23,7 +23,7 @@ def address(array: NDArray[Any]) -> int:
 
 def memory_at(start: int, size: int) -> memoryview:
     """The bytes at an address, with no copy."""
-    return memoryview(_ANY_BYTES.from_address(start))[:size]
+    return memoryview(_ANY_BYTES.from_address(start)).cast("B")[:size]
 
 
 def memory_file(owner: object) -> int:

@@ -33,6 +33,9 @@ class Store(Protocol):
     def find(self, rows: Ints) -> Ints:
         """An `Entry` for each of these files."""
 
+    def room(self, row: int, size: int) -> memoryview | None:
+        """Memory to decode this file into, which `put` then need not copy."""
+
     def put(self, row: int, entry: Entry, size: int) -> int:
         """Keep a copy of `size` bytes if there is room. Return an address that may stand for the original's, or 0."""
 
@@ -57,6 +60,7 @@ class MemoryStore:
         self.used, self._free, self._entries = state[:1], state[1:3], state[3:].reshape(count, 4)
         self._lock = multiprocessing.get_context("fork").Lock() if forks else threading.Lock()
         self._blocks: list[Any] = []
+        self._rooms: dict[int, int] = {}
         self._file: int | None = None
         if forks:
             self._file = memory_file(self)
@@ -77,9 +81,9 @@ class MemoryStore:
         entries[:, 0] = addresses
         return entries
 
-    def put(self, row: int, entry: Entry, size: int) -> int:
+    def _reserve(self, size: int) -> int:
         # A killed worker, or a thread that a fork left behind, may hold the lock for ever.
-        if self._entries[row, 0] or not self._budget.allows(size) or not self._lock.acquire(timeout=0.05):
+        if not self._lock.acquire(timeout=0.05):
             return 0
         try:
             if not self._budget.allows(size):
@@ -89,17 +93,32 @@ class MemoryStore:
             start, room = self._free.tolist()
             self._free[:] = start + size, room - size
             self.used[0] += size
+            return int(start)
         finally:
             self._lock.release()
-        if self._file is None:
+
+    def room(self, row: int, size: int) -> memoryview | None:
+        # A file that fails to decode stays in `_rooms`, so it is not given room again in every epoch.
+        if self._file is not None or row in self._rooms or self._entries[row, 0] or not (start := self._reserve(size)):
+            return None
+        self._rooms[row] = start
+        return memory_at(start, size)
+
+    def put(self, row: int, entry: Entry, size: int) -> int:
+        if self._entries[row, 0]:
+            return 0
+        if (start := entry[0]) == self._rooms.get(row):
+            self._rooms.pop(row, None)
+        elif not (start := self._reserve(size)):
+            return 0
+        elif self._file is None:
             ctypes.memmove(start, entry[0], size)
-        else:
-            # Written through the file, shared pages are neither cleared nor mapped one by one first.
-            if os.pwrite(self._file, memory_at(entry[0], size), start - address(self._blocks[0])) < size:
-                return 0
+        # Written through the file, shared pages are neither cleared nor mapped one by one first.
+        elif os.pwrite(self._file, memory_at(entry[0], size), start - address(self._blocks[0])) < size:
+            return 0
         self._entries[row, 1:] = entry[1:]
         self._entries[row, 0] = start
-        return int(start) if self._file is None else 0
+        return start if self._file is None else 0
 
 
 class PixelCache:

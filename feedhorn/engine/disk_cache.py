@@ -120,6 +120,9 @@ class DiskStore:
             self._keys[row] = key
         return self._entries.get(key, _MISSING)
 
+    def room(self, row: int, size: int) -> None:
+        return None
+
     def put(self, row: int, entry: tuple[int, int, int, int], size: int) -> int:
         if key := self._keys.pop(row, None):
             self._entries.setdefault(key, _MISSING)  # Written once, though it is drawn again in this epoch.

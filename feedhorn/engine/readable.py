@@ -42,7 +42,7 @@ def _is_readable(maker: BatchMaker, run: Run, index: int) -> bool:
     if path not in run.good_files and path not in run.bad_files:
         try:
             if isinstance(maker.source, Files):
-                maker.source.decode(path)
+                maker.source.decode(path, None)
             else:
                 maker.dataset[index]
             run.good_files.add(path)

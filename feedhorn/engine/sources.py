@@ -15,6 +15,7 @@ from torchvision.datasets.folder import default_loader, pil_loader
 from feedhorn.datasets import ArrayDataset, ImageFiles, load_array
 from feedhorn.datasets.array_dataset import as_labels
 from feedhorn.datasets.decode import reading
+from feedhorn.datasets.jpeg import Room
 from feedhorn.engine.kernels.table import Ints
 
 
@@ -33,7 +34,7 @@ class Files:
     paths: Sequence[str]
     labels: Ints
     channels: int
-    decode: Callable[[str], NDArray[np.uint8]]  # To a contiguous (H, W, C) array.
+    decode: Callable[[str, Room | None], NDArray[np.uint8]]  # To a contiguous (H, W, C) array.
     recipe: str  # Everything but the file that decides the pixels.
 
 
@@ -70,7 +71,13 @@ def describe(dataset: Any) -> Arrays | Files | str:
             return "files are read by your own loader"
         settings = dataset.channels, dataset.max_side
         recipe = f"load_image{settings} under {dataset.paths.root}"
-        return Files(dataset.paths, dataset.item_labels, settings[0], lambda path: load_array(path, *settings), recipe)
+        return Files(
+            dataset.paths,
+            dataset.item_labels,
+            settings[0],
+            lambda path, room: load_array(path, *settings, room),
+            recipe,
+        )
     try:
         return _describe_torchvision(dataset)
     except (TypeError, ValueError) as error:
@@ -92,7 +99,7 @@ def _torchvision_labels(dataset: Any) -> Ints:
     return as_labels([label for _, label in dataset.samples] if folder else dataset.targets, len(dataset))
 
 
-def _as_torchvision_reads(path: str) -> NDArray[np.uint8]:
+def _as_torchvision_reads(path: str, room: Room | None) -> NDArray[np.uint8]:
     """Its loader ignores EXIF orientation and transparency, and the fast path keeps that meaning."""
     with reading(path):
         return np.asarray(pil_loader(path))

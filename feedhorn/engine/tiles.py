@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -90,7 +91,9 @@ class FileTiles:
                 slots, loose, total, held = [], {}, 0, 0
 
     def _decode(self, index: int) -> np.ndarray:
-        return self.source.decode(self.source.paths[self.rows[index]])
+        row = int(self.rows[index])
+        room = partial(self.store.room, row) if self.store and not self.ops else None
+        return self.source.decode(self.source.paths[row], room)
 
     def _tile(self, job: Job, entries: Ints, slots: Ints, loose: dict[int, np.ndarray]) -> Images:
         channels, prepared = self.source.channels, entries[:, 3] == 1

@@ -128,7 +128,7 @@ class _Survey:
         row = int(self.rows[index])
         path = path_of(self.base, row)
         if path and isinstance(self.source, Files):
-            pixels = self.source.decode(path).transpose(2, 0, 1)
+            pixels = self.source.decode(path, None).transpose(2, 0, 1)
         else:
             (pixels, *_), label = unpack(self.base[row])
             self.labels[index] = self.labels[index] if self._labelled else label

@@ -201,6 +201,23 @@ def test_disk_leaves_room_for_checkpoints(photos, tmp_path, monkeypatch, caplog)
     assert caplog.text.count("nearly full") == 1
 
 
+def test_jpegs_are_decoded_into_the_cache_and_a_broken_one_takes_room_once(tmp_path):
+    paths = write_folder(tmp_path, 8, suffix="jpg")
+    paths[3].write_bytes(paths[3].read_bytes()[:-200])
+    options = {"val_split": 0, "shuffle": False, "on_error": "skip", "num_workers": 0, "image_size": 24}
+    flip = T.Compose([T.RandomHorizontalFlip(1), T.CenterCrop(30), T.ToTensor()])
+    cached, plain = (
+        ImageFolderDataModule(tmp_path, cache=c, train_transforms=flip, **options) for c in ("memory", None)
+    )
+    with pytest.warns(UserWarning, match="003.jpg"):
+        expected, first = epoch(plain.train_dataloader())[0], epoch(cached.train_dataloader())[0]
+    for path in paths[4:]:
+        path.unlink()
+    assert torch.equal(first, expected)
+    assert torch.equal(epoch(cached.train_dataloader())[0], expected)
+    assert cached._pixels._budget.counters["train"][0] == sum(3 * (40 + n) * (64 - n) for n in range(8))
+
+
 def test_the_disk_format_is_version_1(tmp_path, monkeypatch):
     """A file as version 1 writes it. If this fails, the format needs a new name and a migration."""
     stored = bytes.fromhex(

@@ -151,6 +151,7 @@ def filter_images(
         columns = (np.int64(scratch.ctypes.data) + 63) // 64 * 64
         filtered = columns + channels * span * LANES
         middle = filtered + pitch * LANES
+        padded, pace = (width + LANES - 1) // LANES * LANES, LANES * source[i, ROW]
         runs, plane = (channels, span) if step == 1 else (1, 1)
         x_table = np.int64(x_weights.ctypes.data) + i * x_weights.strides[0]
         y_table = np.int64(y_weights.ctypes.data) + i * y_weights.strides[0]
@@ -162,22 +163,23 @@ def filter_images(
             x_table, y_table = start, start + x_weights.shape[1] * 4
 
         for strip in range(top, bottom, LANES):
+            row = source[i, ADDRESS] + strip * source[i, ROW] + left * step
             for lane in range(LANES):
-                rows[lane] = source[i, ADDRESS] + min(strip + lane, bottom - 1) * source[i, ROW] + left * step
+                rows[lane] = row
+                row += source[i, ROW] if strip + lane + 1 < bottom else 0
             for run in range(runs):
                 _transpose_strip(rows, run * source[i, PLANE], span * step, columns + run * span * LANES)
-            ahead = min(LANES, bottom - strip - LANES) if step > 1 else 0
-            lines, line, lane = span * step // 64 + 2, 0, 0
+            # Rows of a crop are too short for the processor to see coming: fetch the next strip meanwhile.
+            lines = (span * step // 64 + 2) * LANES // padded + 1 if step > 1 and strip + LANES < bottom else 0
             for x in range(width):
-                # Rows of a crop are too short for the processor to see coming: fetch the next strip meanwhile.
-                for _ in range(channels if lane < ahead else 0):
-                    prefetch(rows[lane] + LANES * source[i, ROW] + line * 64)
-                    line += 1
-                if line >= lines:
-                    line, lane = 0, lane + 1
+                ahead = rows[x & LANES - 1] + pace + x // LANES * lines * 64
+                for line in range(lines):
+                    prefetch(ahead + line * 64)
                 start, weights = columns + (xs[i, 1 + x] - left) * step * LANES, x_table + 4 * x * x_taps
-                into = filtered + x * LANES, width * LANES
-                weighted_sums(start, plane * LANES, step * LANES, weights, x_taps, into[0], into[1], channels, x_slack)
+                result = filtered + x * LANES
+                weighted_sums(
+                    start, plane * LANES, step * LANES, weights, x_taps, result, width * LANES, channels, x_slack
+                )
             for x in range(0, channels * width, BLOCK):
                 columns_to_rows(filtered + x * LANES, middle + (strip - top) * pitch + x, pitch)
 
@@ -189,7 +191,8 @@ def filter_images(
                 result = target[i, ADDRESS] + (channel * height + y) * width
                 for run in range(0, width, LANES):
                     x = max(min(run, width - LANES), 0)
-                    into = result + x, height * width
-                    weighted_sums(start + x, width, pitch, weights, y_taps, into[0], into[1], together, y_slack)
+                    weighted_sums(
+                        start + x, width, pitch, weights, y_taps, result + x, height * width, together, y_slack
+                    )
     # Numba frees an array after its last mention, and addresses do not count.
     scratch[0] = rows[0] + narrowed[0]

@@ -79,8 +79,8 @@ class GaussianBlur(Op):
     def apply(self, images: Images, sigmas: Floats) -> None:
         sizes = images.sizes.copy()
         images.require((sizes > self.radii).all(axis=1), f"GaussianBlur needs sides longer than its radii {self.radii}")
-        vertical, horizontal = (
-            resample.blur_taps(lengths.copy(), sigmas, radius, int(lengths.max()))
-            for lengths, radius in zip(sizes.T, self.radii, strict=True)
-        )
+        heights, widths = sizes.T.copy()
+        vertical = horizontal = resample.blur_taps(heights, sigmas, self.radii[0], int(heights.max()))
+        if self.radii[0] != self.radii[1] or (heights != widths).any():
+            horizontal = resample.blur_taps(widths, sigmas, self.radii[1], int(widths.max()))
         images.filter(sizes, vertical, horizontal, exact=False)
