@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import warnings
 from pathlib import Path
 from statistics import mean, stdev
 from time import perf_counter
@@ -117,6 +118,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=proofs, default=proofs)
     args = parser.parse_args()
     quieten_lightning()
+    warnings.filterwarnings("ignore", ".*(have no `val_dataloader`|in eval mode at the start)")
     print(machine())
     for name in args.only:
         print(f"\n{proofs[name].__doc__}\n\n{proofs[name](args.data)}", flush=True)

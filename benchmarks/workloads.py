@@ -110,9 +110,9 @@ def _workloads() -> list[Workload]:
             targets=(over("torchvision", 1), *([over("torchvision", 1, "first")] if base.data == "photos" else [])),
             with_lambda=where,
             count=count,
-            slow_count=None,
+            slow_count=slow_count,
         )
-        for base, count in ((cifar_train, 10240), (photos_train, 1024))
+        for base, count, slow_count in ((cifar_train, 10240, None), (photos_train, None, 1024))
         for where in ("first", "middle", "last", "all")
     ]
     return [replace(workload, main=True) for workload in main] + others + lambdas
