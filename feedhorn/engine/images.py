@@ -23,8 +23,6 @@ from feedhorn.engine.kernels.table import (
     Ints,
 )
 
-Taps = tuple[Ints, resample.Weights]
-
 # From this version on, Pillow resizes vertically first where an image loses over twice as many rows as columns.
 _PILLOW_CHOOSES_ORDER = int(PIL.__version__.split(".")[0]) >= 13
 
@@ -173,15 +171,6 @@ class Images:
         corners = np.zeros_like(source_sizes)
         self._resize = _Resize(method, source_sizes, table[:, SIZE].copy(), corners, corners.astype(bool))
 
-    def filter(self, sizes: Ints, vertical: Taps, horizontal: Taps, exact: bool) -> None:
-        """Run a separable filter."""
-        step, plane = self.table[:, STEP], self.table[:, PLANE]
-        readable = (step == 1) | ((step == self.channels) & (plane == 1))
-        self.change(~readable, lambda part: part.become(part.copy()))
-        result = self.blank(sizes)
-        resample.filter_images(self._table, result.table, self.channels, *vertical, *horizontal, exact)
-        self.become(result)
-
     def _run_resize(self, pending: _Resize) -> None:
         self._resize = None
         method, before, after, corners, flipped = pending
@@ -197,9 +186,14 @@ class Images:
             loss = before - after
             tall = (loss[:, 0] > np.maximum(2 * loss[:, 1], 0)) & (loss[:, 1] != 0)
             self.change(tall, _shorten, after[tall, 0])
+        step, plane = self._table[:, STEP], self._table[:, PLANE]
+        readable = (step == 1) | ((step == self.channels) & (plane == 1))
+        self.change(~readable, lambda part: part.become(part.copy()))
         axes = np.stack([self.sizes.T, after.T, corners.T, sizes.T, flipped.T], axis=2).copy()
         vertical, horizontal = (resample.resize_taps(method, axis) for axis in axes)
-        self.filter(sizes, vertical, horizontal, exact=method == resample.BICUBIC)
+        result, exact = self.blank(sizes), method == resample.BICUBIC
+        resample.filter_images(self._table, result.table, self.channels, *vertical, *horizontal, exact)
+        self.become(result)
 
 
 def _shorten(images: Images, heights: Ints) -> None:

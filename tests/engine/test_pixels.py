@@ -249,6 +249,18 @@ def test_blur(api, head, kernel, sigma, channels):
     assert max(error.mean() for error in found) <= 0.3
 
 
+@quick
+@given(
+    sizes=st.lists(st.tuples(st.integers(0, 70), st.integers(0, 70)), min_size=1, max_size=3),
+    radii=st.tuples(st.integers(0, 15), st.integers(0, 15)),
+    sigma=st.floats(0.05, 8),
+    channels=st.sampled_from([1, 3]),
+)
+def test_any_blur_is_within_a_level(sizes, radii, sigma, channels):
+    arrays = [noise(height + radii[0] + 1, width + radii[1] + 1, channels) for height, width in sizes]
+    assert worst([v1.GaussianBlur((2 * radii[1] + 1, 2 * radii[0] + 1), sigma)], arrays) <= 1
+
+
 WARPS = {
     "rotate": lambda api, **more: api.RandomRotation((33, 33), **more),
     "quarter": lambda api, **more: api.RandomRotation((-90, -90), center=(4, 4), **more),

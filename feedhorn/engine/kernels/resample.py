@@ -1,4 +1,4 @@
-"""Separable filters: every resize, and the Gaussian blur.
+"""Every resize.
 
 As in Pillow, the horizontal pass comes first and is rounded to bytes. It runs on strips of 32 rows, transposed, so that
 both passes are the same vector operation and the result comes out planar.
@@ -14,20 +14,18 @@ from feedhorn.engine.kernels.lanes import prefetch
 from feedhorn.engine.kernels.strips import (
     BLOCK,
     LANES,
+    MOST_NARROW_TAPS,
     WEIGHT_BITS,
     columns_to_rows,
+    filter_rows,
     narrow,
     rows_to_columns,
     weighted_sums,
 )
-from feedhorn.engine.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Floats, Ints
+from feedhorn.engine.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Ints
 
 BILINEAR, BICUBIC, NEAREST_PILLOW, NEAREST_TORCH, NEAREST_EXACT_TORCH = range(5)
 _ONE = 1 << WEIGHT_BITS
-# Beyond this many deviations a Gaussian holds less than a fortieth of a grey level.
-_GAUSSIAN_REACH = 4.0
-# A 16-bit sum of this many is out by less than a fifth of a level.
-_MOST_NARROW_TAPS = 24
 
 Weights = NDArray[np.int32]
 
@@ -86,32 +84,6 @@ def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
     return firsts, weights
 
 
-@kernel
-def blur_taps(sizes: Ints, sigmas: Floats, radius: int, count: int) -> tuple[Ints, Weights]:
-    """As `resize_taps`, for a Gaussian with reflected edges."""
-    firsts = np.empty((len(sizes), 1 + count), np.int64)
-    weights = np.empty((len(sizes), count * (2 * radius + 1)), np.int32)
-    bell = np.empty(radius + 1, np.float64)
-    for i in range(len(sizes)):
-        size = sizes[i]
-        reach = min(radius, int(_GAUSSIAN_REACH * sigmas[i] + 0.5))
-        total = -1.0
-        for distance in range(reach + 1):
-            bell[distance] = math.exp(-0.5 * (distance / sigmas[i]) * (distance / sigmas[i]))
-            total += 2 * bell[distance]
-        for distance in range(reach + 1):
-            bell[distance] = bell[distance] / total * _ONE + 0.5
-        taps = firsts[i, 0] = min(2 * reach + 1, size)
-        for x in range(size):
-            first = firsts[i, 1 + x] = min(max(x - reach, 0), size - taps)
-            for tap in range(taps):
-                weights[i, x * taps + tap] = 0
-            for distance in range(-reach, reach + 1):
-                source = size - 1 - abs(size - 1 - abs(x + distance))
-                weights[i, x * taps + source - first] += int(bell[abs(distance)])
-    return firsts, weights
-
-
 @helper
 def _transpose_strip(rows: Ints, offset: int, length: int, target: int) -> None:
     if length >= BLOCK:
@@ -135,7 +107,7 @@ def filter_images(
     Negative weights need `exact`, which is Pillow's arithmetic. Otherwise short filters are summed in 16 bits: the
     first pass errs only downwards and the second only upwards, so the result stays within one level of the exact one.
     """
-    rows = np.empty(LANES, np.int64)
+    rows, starts = np.empty(LANES, np.int64), np.empty(ys.shape[1], np.int64)
     needed = 0
     for i in range(len(source)):
         pitch = channels * target[i, WIDTH] + 2 * LANES
@@ -156,7 +128,7 @@ def filter_images(
         x_table = np.int64(x_weights.ctypes.data) + i * x_weights.strides[0]
         y_table = np.int64(y_weights.ctypes.data) + i * y_weights.strides[0]
         x_slack = y_slack = -1
-        if not exact and max(x_taps, y_taps) <= _MOST_NARROW_TAPS:
+        if not exact and max(x_taps, y_taps) <= MOST_NARROW_TAPS:
             x_slack, y_slack, start = 0, 2 * y_taps, np.int64(narrowed.ctypes.data)
             narrow(x_table, width * x_taps, start, narrowed)
             narrow(y_table, height * y_taps, start + x_weights.shape[1] * 4, narrowed)
@@ -183,16 +155,9 @@ def filter_images(
             for x in range(0, channels * width, BLOCK):
                 columns_to_rows(filtered + x * LANES, middle + (strip - top) * pitch + x, pitch)
 
-        # A row's last run overlaps the one before it. Narrower rows spill into the next, so they are written in order.
-        together = channels if width >= LANES else 1
-        for channel in range(0, channels, together):
-            for y in range(height):
-                start, weights = middle + (ys[i, 1 + y] - top) * pitch + channel * width, y_table + 4 * y * y_taps
-                result = target[i, ADDRESS] + (channel * height + y) * width
-                for run in range(0, width, LANES):
-                    x = max(min(run, width - LANES), 0)
-                    weighted_sums(
-                        start + x, width, pitch, weights, y_taps, result + x, height * width, together, y_slack
-                    )
+        for y in range(height):
+            starts[y] = (ys[i, 1 + y] - top) * pitch
+        end = target[i, ADDRESS]
+        filter_rows(middle, starts, width, pitch, y_table, 4 * y_taps, y_taps, y_slack, end, channels, height, width)
     # Numba frees an array after its last mention, and addresses do not count.
     scratch[0] = rows[0] + narrowed[0]

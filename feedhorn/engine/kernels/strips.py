@@ -11,6 +11,8 @@ LANES = 32
 BLOCK = 16
 # Pillow's fixed-point precision, which makes an exact resize equal to Pillow's.
 WEIGHT_BITS = 22
+# A 16-bit sum of this many is out by less than a fifth of a level.
+MOST_NARROW_TAPS = 24
 
 
 def _transpose_halves(vectors: list[Lanes]) -> list[Lanes]:
@@ -108,3 +110,29 @@ def weighted_sums(
         _narrow_sums(source, plane, pitch, weights, taps, target, target_plane, 3, slack)
     else:
         _narrow_sums(source, plane, pitch, weights, taps, target, target_plane, 1, slack)
+
+
+@helper
+def filter_rows(
+    source: Any,
+    starts: Any,
+    plane: int,
+    pitch: int,
+    weights: Any,
+    weights_pitch: int,
+    taps: int,
+    slack: int,
+    target: Any,
+    channels: int,
+    height: int,
+    width: int,
+) -> None:
+    """Write a contiguous planar image. Its row y is the `weighted_sums` from `source + starts[y]` on."""
+    # A row's last run overlaps the one before it. Narrower rows spill into the next, so they are written in order.
+    together = channels if width >= LANES else 1
+    for channel in range(0, channels, together):
+        for y in range(height):
+            start, result = source + starts[y] + channel * plane, target + (channel * height + y) * width
+            for run in range(0, width, LANES):
+                x, own = max(min(run, width - LANES), 0), weights + y * weights_pitch
+                weighted_sums(start + x, plane, pitch, own, taps, result + x, height * width, together, slack)

@@ -6,7 +6,7 @@ import numpy as np
 
 from feedhorn.engine.draws import Draws, between
 from feedhorn.engine.images import Images
-from feedhorn.engine.kernels import colour, jitter, resample
+from feedhorn.engine.kernels import blur, colour, jitter
 from feedhorn.engine.kernels.table import OWNED, PLANE, Floats, Ints
 from feedhorn.engine.ops.base import Op
 from feedhorn.engine.ops.geometry import Range
@@ -77,10 +77,8 @@ class GaussianBlur(Op):
         return (between(self.sigma, rng.uniform(1)[0]),)
 
     def apply(self, images: Images, sigmas: Floats) -> None:
-        sizes = images.sizes.copy()
+        sizes = images.sizes
         images.require((sizes > self.radii).all(axis=1), f"GaussianBlur needs sides longer than its radii {self.radii}")
-        heights, widths = sizes.T.copy()
-        vertical = horizontal = resample.blur_taps(heights, sigmas, self.radii[0], int(heights.max()))
-        if self.radii[0] != self.radii[1] or (heights != widths).any():
-            horizontal = resample.blur_taps(widths, sigmas, self.radii[1], int(widths.max()))
-        images.filter(sizes, vertical, horizontal, exact=False)
+        source, result = images.own(), images.blank(sizes)
+        blur.blur(source, result.table, images.channels, *self.radii, sigmas)
+        images.become(result)
