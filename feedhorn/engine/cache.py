@@ -83,7 +83,7 @@ class MemoryStore:
 
     def _reserve(self, size: int) -> int:
         # A killed worker, or a thread that a fork left behind, may hold the lock for ever.
-        if not self._lock.acquire(timeout=0.05):
+        if not self._budget.allows(size) or not self._lock.acquire(timeout=0.05):
             return 0
         try:
             if not self._budget.allows(size):

@@ -49,7 +49,7 @@ def _grey_total(code: Code, start: Lanes, plane: Lanes, left: Lanes, tensor: Lan
 
 @traced
 def _scale_about(code: Code, start: Lanes, left: Lanes, base: Lanes, factor: Lanes, exact: bool) -> None:
-    _write(code, [_blend(base, code.load(start, _RUN).to(int16), factor, exact)], start, left, left)
+    _blend(base, code.load(start, _RUN).to(int16), factor, exact).clip_to(uint8).store_first(start, left)
 
 
 @traced
