@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from feedhorn import __version__
-from feedhorn.explore.text import printable
+from feedhorn.text import printable
 
 if TYPE_CHECKING:
     from feedhorn.datasets import Layout

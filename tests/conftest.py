@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 
+# Or importing Albumentations would ask the network for a newer version.
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+os.environ["HF_DATASETS_OFFLINE"] = "1"
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -78,5 +78,5 @@ def test_the_reference_names_every_class_argument_and_attribute():
         names |= {*argument_names(cls), *(set(dir(cls)) - set(dir(LightningDataModule)))}
     for constructor in (datamodules.ImageFolderDataModule.from_csv, datamodules.ImageFolderDataModule.from_files):
         names |= inspect.signature(constructor).parameters.keys() - {"kwargs"}
-    code = " ".join(re.findall(r"`([^`]+)`", prose(ROOT / "docs/reference.md")))
+    code = " ".join(re.findall(r"`([^`]+)`", "".join(map(prose, ROOT.glob("docs/reference*.md")))))
     assert not {name for name in names if not name.startswith("_")} - set(re.findall(r"\w+", code))

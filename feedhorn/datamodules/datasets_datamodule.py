@@ -11,10 +11,11 @@ from feedhorn.datamodules.settings import SPLITS, derived
 from feedhorn.datamodules.transforming import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import ArrayDataset
-from feedhorn.engine.sources import Transformed, is_known, unwrap, with_transform
-from feedhorn.engine.streams import Stream
+from feedhorn.engine.loader.streams import Stream
+from feedhorn.engine.pipeline.evaluation_recipe import without_augmentation
+from feedhorn.engine.sources.known_datasets import is_known
+from feedhorn.engine.sources.wrappers import Transformed, unwrap, with_transform
 from feedhorn.explore.statistics import Statistics, moments
-from feedhorn.transforms.matching import without_augmentation
 
 
 class DatasetsDataModule(VisionDataModule):

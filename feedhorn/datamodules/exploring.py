@@ -11,13 +11,13 @@ from torch.utils.data import IterableDataset
 
 from feedhorn.datamodules.resuming import fingerprint
 from feedhorn.datamodules.settings import SPLITS, Settings
-from feedhorn.engine.run import Run
-from feedhorn.engine.sources import unwrap
+from feedhorn.engine.loader.progress import Run
+from feedhorn.engine.sources.wrappers import unwrap
 from feedhorn.explore.audit import audit
 from feedhorn.explore.report import Audit
 from feedhorn.explore.statistics import Statistics, statistics
 from feedhorn.explore.summary import Summary
-from feedhorn.explore.text import some
+from feedhorn.text import some
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

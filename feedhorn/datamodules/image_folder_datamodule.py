@@ -15,8 +15,9 @@ from feedhorn.datamodules.splits import Split, share_size
 from feedhorn.datamodules.transforming import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import ImageFiles, Layout, cache_home, list_files, read_table, scan_folder
-from feedhorn.engine.cache import PixelCache
-from feedhorn.engine.sources import path_of, unwrap
+from feedhorn.engine.cache.memory import PixelCache
+from feedhorn.engine.sources.known_datasets import path_of
+from feedhorn.engine.sources.wrappers import unwrap
 from feedhorn.transforms import center_crop, imagenet_normalization, random_resized_crop
 
 

@@ -10,12 +10,12 @@ from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader, IterableDataset
 
 from feedhorn.datamodules.sampling import make_sampler
-from feedhorn.engine.batches import Options
-from feedhorn.engine.loader import Loader
+from feedhorn.engine.loader.data_loader import Loader
+from feedhorn.engine.loader.options import Options
+from feedhorn.engine.loader.order import EpochSampler
+from feedhorn.engine.loader.streams import StreamLoader
+from feedhorn.engine.loader.workers import default_start_method
 from feedhorn.engine.machine import cores
-from feedhorn.engine.order import EpochSampler
-from feedhorn.engine.streams import StreamLoader
-from feedhorn.engine.workers import default_start_method
 
 
 def make_loader(module: Any, dataset: Any, split: str, shuffle: bool) -> DataLoader[Any]:
@@ -30,7 +30,14 @@ def make_loader(module: Any, dataset: Any, split: str, shuffle: bool) -> DataLoa
         wanted = not module._task or module.trainer.strategy.root_device.type == "cuda"
     pin = bool(wanted) and torch.cuda.is_available()
     collate = module.collate_fn.get(split) if isinstance(module.collate_fn, Mapping) else module.collate_fn
-    options = Options(split, module.num_workers, pin, collate, module.batch_format, **module._file_options())
+    options = Options(
+        split,
+        module.num_workers,
+        pin_memory=pin,
+        collate_fn=collate,
+        batch_format=module.batch_format,
+        **module._file_options(),
+    )
     # What Lightning reads to give its advice on workers. The loaders go by `options`.
     shown = max(2, cores(run.place.local_ranks)) if module.num_workers is None else module.num_workers
     arguments = {

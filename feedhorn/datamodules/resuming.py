@@ -13,7 +13,9 @@ from torch.utils.data import IterableDataset
 
 from feedhorn.datamodules.settings import SPLITS, STAGES, Settings
 from feedhorn.datasets import ImageFiles
-from feedhorn.engine.sources import Arrays, describe, labels_of, path_of, unwrap
+from feedhorn.engine.sources.arrays import Arrays
+from feedhorn.engine.sources.known_datasets import path_of, source_of
+from feedhorn.engine.sources.wrappers import labels_of, unwrap
 
 FORMAT = 1
 _SPLIT_ARGUMENTS = ("seed", "val_split", "test_split", "stratify", "num_folds", "fold")
@@ -34,7 +36,7 @@ def fingerprint(dataset: Any) -> str:
         digest.update("\0".join(names).encode(errors="surrogatepass"))
     if (labels := labels_of(base)) is not None:
         digest.update(labels.astype("<i8").tobytes())
-    if isinstance(source := describe(base), Arrays):
+    if isinstance(source := source_of(base), Arrays):
         digest.update(source.pixels[rows[:16]].tobytes())
     return f"{len(rows)} samples, {digest.hexdigest()[:16]}"
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import WeightedRandomSampler
 
-from feedhorn.engine.draws import user_code
-from feedhorn.engine.kernels.table import Ints
-from feedhorn.engine.sources import labels_of
+from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.generators import user_code
+from feedhorn.engine.sources.wrappers import labels_of
 
 
 def known_labels(dataset: Any, purpose: str) -> Ints:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from feedhorn.datamodules.glue import DataModule
+from feedhorn.datamodules.lightning.hooks import DataModule
 from feedhorn.transforms import DataPreprocessor
 
 SPLITS = ("train", "val", "test", "predict")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from feedhorn.engine.kernels.table import Ints
+from feedhorn.engine.cpu.kernels.table import Ints
 
 
 class Split(NamedTuple):

@@ -10,7 +10,7 @@ from feedhorn.datamodules.splits import share_size, split_indices
 from feedhorn.datamodules.transforming import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import STL10
-from feedhorn.engine.sources import Zipped
+from feedhorn.engine.sources.wrappers import Zipped
 from feedhorn.transforms import stl10_normalization
 
 

@@ -7,11 +7,12 @@ from typing import Any
 from torch.utils.data import IterableDataset
 from torchvision import transforms
 
-from feedhorn.datamodules.glue import DataModule
+from feedhorn.datamodules.lightning.hooks import DataModule
 from feedhorn.datamodules.settings import Settings
-from feedhorn.engine.sources import is_known, unwrap, with_transform
+from feedhorn.engine.pipeline.evaluation_recipe import augmented, evaluation_recipe, for_preprocessor, normalizes
+from feedhorn.engine.sources.known_datasets import is_known
+from feedhorn.engine.sources.wrappers import unwrap, with_transform
 from feedhorn.transforms import pad_crop
-from feedhorn.transforms.matching import augmented, evaluation_recipe, for_preprocessor, normalizes
 
 Transform = Callable[[Any], Any]
 

@@ -14,9 +14,9 @@ from feedhorn.datamodules.sampling import known_labels
 from feedhorn.datamodules.settings import SPLITS, STAGES, derived
 from feedhorn.datamodules.splits import Split, share_size, split_indices
 from feedhorn.datamodules.transforming import Transforming
-from feedhorn.engine.cache import PixelCache
-from feedhorn.engine.explain import explain
-from feedhorn.engine.sources import unwrap
+from feedhorn.engine.cache.memory import PixelCache
+from feedhorn.engine.loader.explanation import explain
+from feedhorn.engine.sources.wrappers import unwrap
 from feedhorn.transforms import DataPreprocessor
 
 

@@ -1,8 +1,10 @@
 """What the pixels of an image file are."""
 
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import IO, Any
 
 import numpy as np
@@ -21,6 +23,11 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+# Set by a loader while it runs a user's code. Given `load_image`'s path and keywords, it may put the decoding off.
+deferred_decoding: ContextVar[Callable[[StrPath, dict[str, Any]], Image.Image] | None] = ContextVar(
+    "deferred_decoding", default=None
+)
 
 
 class UnreadableImageError(OSError):
@@ -62,11 +69,18 @@ def load_image(path: StrPath, channels: int = 3, max_side: int | None = None) ->
         ImportError: It is a HEIF file, and the `heif` extra is not installed.
         PIL.Image.DecompressionBombError: It has more than `PIL.Image.MAX_IMAGE_PIXELS` pixels.
     """
+    if defer := deferred_decoding.get():
+        return defer(path, {"channels": channels, "max_side": max_side})
+    return decode_image(path, None, channels, max_side)
+
+
+def decode_image(path: StrPath, content: bytes | None, channels: int = 3, max_side: int | None = None) -> Image.Image:
+    """`load_image`, at once. Given a file's `content`, `path` only names it in errors."""
     if channels not in _MODES:
         raise ValueError(f"channels must be 1 or 3, got {channels!r}.")
     if max_side is not None and max_side < 1:
         raise ValueError(f"max_side must be at least 1, or None, got {max_side!r}.")
-    with reading(path), open(path, "rb") as stream:
+    with reading(path), open(path, "rb") if content is None else io.BytesIO(content) as stream:
         try:
             return _decode(_open(stream, path), _MODES[channels], max_side)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:

@@ -59,13 +59,18 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
 
     imgs = samples
 
+    @property
+    def decoding(self) -> dict[str, Any]:
+        """`load_image`'s keywords. Their values name the disk cache's folder, so a later one is given only if set."""
+        return {"channels": self.channels, "max_side": self.max_side}
+
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, label = self.paths[index], int(self.item_labels[index])
         if self.loader is None:
-            image = load_image(path, self.channels, self.max_side)
+            image = load_image(path, **self.decoding)
         else:
             with reading(path):
                 image = self.loader(path)

@@ -4,11 +4,12 @@ import os
 import re
 import struct
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from simplejpeg import decode_jpeg
 
-from feedhorn.datasets.decode import load_image, too_large
+from feedhorn.datasets.decode import decode_image, too_large
 from feedhorn.datasets.storage import StrPath
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -21,7 +22,9 @@ _XMP_TURN = re.compile(rb'tiff:Orientation(="|>)[2-8]')
 Room = Callable[[int], memoryview | None]
 
 
-def load_array(path: StrPath, channels: int = 3, max_side: int | None = None, room: Room | None = None) -> np.ndarray:
+def load_array(
+    path: StrPath, channels: int = 3, max_side: int | None = None, room: Room | None = None, **options: Any
+) -> np.ndarray:
     """Return the pixels of `load_image` as a writable, C-contiguous uint8 array (H, W, C). Safe in threads.
 
     `room(size)` may be asked for memory to decode into, and may decline.
@@ -32,7 +35,7 @@ def load_array(path: StrPath, channels: int = 3, max_side: int | None = None, ro
             return decode_jpeg(data, "RGB" if channels == 3 else "GRAY", buffer=room and room(pixels * channels))
     except (OSError, ValueError, LookupError, struct.error):
         pass  # load_image forgives more, and words the errors
-    return np.atleast_3d(np.array(load_image(path, channels, max_side)))
+    return np.atleast_3d(np.array(decode_image(path, None, channels, max_side, **options)))
 
 
 def _read(path: StrPath) -> bytes:

@@ -16,13 +16,16 @@ from simplejpeg import decode_jpeg_header
 from tqdm import tqdm
 
 from feedhorn.datasets import ImageFiles
-from feedhorn.engine.draws import user_code
+from feedhorn.engine.generators import user_code
 from feedhorn.engine.machine import cores
-from feedhorn.engine.sources import Arrays, Files, describe, labels_of, path_of, unwrap
+from feedhorn.engine.sources.arrays import Arrays
+from feedhorn.engine.sources.files import Files
+from feedhorn.engine.sources.known_datasets import path_of, source_of
+from feedhorn.engine.sources.wrappers import labels_of, unwrap
 from feedhorn.explore.report import Audit, Duplicate, Sample, SplitReport, Unreadable
 from feedhorn.explore.samples import plain, require_indices, unpack
 from feedhorn.explore.statistics import Statistics, all_labels, moments
-from feedhorn.explore.text import class_name
+from feedhorn.text import class_name
 
 _MODES = {1: "L", 3: "RGB"}
 _JPEG_MODES = {"Gray": "L", "YCbCr": "RGB", "RGB": "RGB", "CMYK": "CMYK", "YCCK": "CMYK"}
@@ -56,7 +59,7 @@ class _Survey:
         if isinstance(self.base, ImageFiles):
             self.base = copy.copy(self.base)
             self.base.max_side = None
-        self.source = describe(self.base)
+        self.source = source_of(self.base)
         known = labels_of(dataset)
         self.labels, self._labelled = np.full(len(self.rows), -1) if known is None else known, known is not None
         self.hashes = np.zeros(len(self.rows), "S16")
@@ -78,7 +81,7 @@ class _Survey:
         sizes, modes = Counter[tuple[int, int]](), Counter[str]()
         with user_code(0), ThreadPoolExecutor(max(threads, 1), "audit") as pool:
             # The user's code may draw from the global generators, and so stays on this thread.
-            usable = pool if threads and not isinstance(self.source, str) else None
+            usable = pool if threads and self.source is not None else None
             try:
                 for chunk, sums, shapes, kinds in self._read_chunks(chunks, usable):
                     total = total + sums

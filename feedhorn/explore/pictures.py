@@ -14,7 +14,8 @@ from PIL import Image
 from torch.utils.data import IterableDataset, Subset
 
 from feedhorn.datasets import UnreadableImageError
-from feedhorn.engine.cache import PixelCache
+from feedhorn.engine.cache.memory import PixelCache
+from feedhorn.engine.pipeline.evaluation_recipe import kind
 from feedhorn.explore.samples import (
     Reader,
     Steps,
@@ -27,9 +28,8 @@ from feedhorn.explore.samples import (
     with_classes,
 )
 from feedhorn.explore.statistics import all_labels, count_labels
-from feedhorn.explore.text import class_name, printable
+from feedhorn.text import class_name, printable
 from feedhorn.transforms import inverse_normalization
-from feedhorn.transforms.matching import kind
 
 Tile = tuple[np.ndarray, str] | None
 _COLUMNS, _INCHES, _LARGEST, _NAMED_CLASSES = 8, 1.25, 512, 40

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
-from feedhorn.explore.text import printable, some
+from feedhorn.text import printable, some
 
 _CLASS_ROWS, _FINDINGS = 30, 20
 

@@ -11,14 +11,15 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset
 from torchvision import transforms
 from torchvision.transforms import v2
 
-from feedhorn.engine.batches import Options
-from feedhorn.engine.loader import Loader
-from feedhorn.engine.order import EpochSampler
-from feedhorn.engine.run import Place, Run
-from feedhorn.engine.sources import Transformed, describe, is_known, with_transform
-from feedhorn.engine.streams import Stream, StreamLoader
-from feedhorn.transforms.matching import evaluation_recipe, kind
-from feedhorn.transforms.pipelines import flatten, is_multi_view
+from feedhorn.engine.loader.data_loader import Loader
+from feedhorn.engine.loader.options import Options
+from feedhorn.engine.loader.order import EpochSampler
+from feedhorn.engine.loader.progress import Place, Run
+from feedhorn.engine.loader.streams import Stream, StreamLoader
+from feedhorn.engine.pipeline.evaluation_recipe import evaluation_recipe, kind
+from feedhorn.engine.pipeline.flattening import flatten, is_multi_view
+from feedhorn.engine.sources.known_datasets import is_known, source_of
+from feedhorn.engine.sources.wrappers import Transformed, with_transform
 
 Steps = list[Any]
 
@@ -85,7 +86,7 @@ def plain(dataset: Any, keep: Callable[[Steps], Steps] = lambda _: []) -> Any:
         steps = flatten(getattr(part, "transform", None))
         if is_known(part):
             fused = with_transform(part, transforms.Compose([*keep(steps), transforms.PILToTensor()]))
-            if not isinstance(describe(fused), str):  # The user's loader may give arrays or tensors.
+            if source_of(fused) is not None:  # The user's loader may give arrays or tensors.
                 return with_classes(fused)
         # Another library's transform may be called in a way of its own.
         if is_known(part) or isinstance(part, Transformed) or any(map(kind, view_steps(steps, 0))):

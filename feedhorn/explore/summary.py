@@ -7,10 +7,10 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from feedhorn.engine.explain import explain
+from feedhorn.engine.loader.explanation import explain
+from feedhorn.engine.pipeline.flattening import step_name
 from feedhorn.explore.samples import steps_of
-from feedhorn.explore.text import printable
-from feedhorn.transforms.pipelines import step_name
+from feedhorn.text import printable
 
 
 @dataclass

@@ -8,7 +8,7 @@ from PIL import Image
 
 from feedhorn.datamodules import DogCatDataModule, ImageFolderDataModule
 from feedhorn.datasets import UnreadableImageError, dogcat_dataset, load_array
-from feedhorn.engine import sources
+from feedhorn.engine.sources import files as sources
 from tests.datamodules.helpers import Recorder, assert_equal, folder, ids, ids_in, numbered, run, trainer
 from tests.datasets.helpers import encode, pack, sha256, write
 
@@ -54,9 +54,9 @@ def test_the_cache_spares_decoding_and_changes_no_pixel(tmp_path, cache, monkeyp
     def make(cache):
         return ImageFolderDataModule(root, image_size=6, augment=True, cache=cache)
 
-    def load(path, *settings):
+    def load(path, **settings):
         decoded.append(path)
-        return load_array(path, *settings)
+        return load_array(path, **settings)
 
     root, decoded = folder(tmp_path / "photos"), []
     expected = run(make(None), ["fit"], max_epochs=2).seen

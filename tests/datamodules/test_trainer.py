@@ -169,7 +169,7 @@ def test_lightnings_private_api_is_used_in_one_file():
     words = "|".join([*private, "fit_loop", "epoch_loop", "cumulated_batch_size"])
     use = re.compile(rf"\.({words})\b|from \S*lightning\S* import .*\b_|lightning[\w.]*\._")
     sources = Path(feedhorn.__file__).parent.rglob("*.py")
-    assert {path.name for path in sources if use.search(path.read_text())} == {"glue.py"}
+    assert {path.name for path in sources if use.search(path.read_text())} == {"hooks.py"}
 
 
 def test_a_stop_iteration_in_a_transform_does_not_end_the_epoch_silently():

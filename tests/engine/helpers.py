@@ -5,14 +5,14 @@ import torch
 from PIL import Image
 from torchvision import transforms as v1
 
-from feedhorn.engine.buffers import Buffers, address
-from feedhorn.engine.draws import Draws
-from feedhorn.engine.images import Images
-from feedhorn.engine.ops.base import run
-from feedhorn.engine.program import Program
-from feedhorn.engine.recognise import fuse
-from feedhorn.engine.tiles import table_of
-from feedhorn.transforms.pipelines import flatten
+from feedhorn.engine.cache.pixel_reading import table_of
+from feedhorn.engine.cpu.buffers import Buffers, address
+from feedhorn.engine.cpu.draws import Draws
+from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.pipeline.flattening import flatten
+from feedhorn.engine.pipeline.fused_steps import Program
+from feedhorn.engine.pipeline.ops.base import run
+from feedhorn.engine.pipeline.readers.torchvision_steps import fuse
 
 SIZES = [(17, 11), (11, 17), (32, 32), (45, 70), (97, 33), (130, 131)]
 

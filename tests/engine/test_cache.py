@@ -14,9 +14,13 @@ import torch
 from torchvision import transforms as T
 
 from feedhorn.datamodules import ImageFolderDataModule
-from feedhorn.engine import cache, disk_cache, machine, sources, tiles
-from feedhorn.engine.buffers import memory_at
-from feedhorn.engine.run import Place
+from feedhorn.engine import machine
+from feedhorn.engine.cache import disk as disk_cache
+from feedhorn.engine.cache import memory as cache
+from feedhorn.engine.cache import pixel_reading as tiles
+from feedhorn.engine.cpu.buffers import memory_at
+from feedhorn.engine.loader.progress import Place
+from feedhorn.engine.sources import files as sources
 from tests.engine.helpers import epoch, noise, pil, write_folder
 
 PIPELINES = {
@@ -46,10 +50,10 @@ def decodes(monkeypatch):
     """The number of files decoded, in this process and its forks."""
     counter, load = multiprocessing.Value("i"), sources.load_array
 
-    def counting(*arguments):
+    def counting(*arguments, **options):
         with counter.get_lock():
             counter.value += 1
-        return load(*arguments)
+        return load(*arguments, **options)
 
     monkeypatch.setattr(sources, "load_array", counting)
     return counter

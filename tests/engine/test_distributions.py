@@ -9,7 +9,8 @@ from scipy import stats
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from feedhorn.engine.draws import Draws, user_code
+from feedhorn.engine.cpu.draws import Draws
+from feedhorn.engine.generators import user_code
 from tests.engine.helpers import compile_steps, fused, picture, pil
 
 COUNT = 3000

@@ -11,7 +11,7 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import autoaugment, v2
 from torchvision.transforms.v2 import functional as F
 
-from feedhorn.engine.ops import policies
+from feedhorn.engine.pipeline.ops import policies
 from tests.engine.helpers import SIZES, difference, fused, fused_with_parameters, noise, picture, pil
 
 channel_counts = pytest.mark.parametrize("channels", [1, 3])

@@ -18,8 +18,8 @@ from torchvision import transforms as T
 
 import feedhorn
 from feedhorn.datamodules import ImageFolderDataModule, TensorDataModule, VisionDataModule
-from feedhorn.engine import loader as loader_module
-from feedhorn.engine import sources
+from feedhorn.engine.loader import production as loader_module
+from feedhorn.engine.sources import files as sources
 from tests.engine.helpers import epoch, noise, our_threads, write_folder
 
 IMAGES = np.stack([noise(32, 32, seed=seed) for seed in range(200)])
@@ -39,7 +39,7 @@ def files(tmp_path, monkeypatch):
 
 def watch_decoder(monkeypatch, before):
     load = sources.load_array
-    monkeypatch.setattr(sources, "load_array", lambda path, *rest: (before(path), load(path, *rest))[1])
+    monkeypatch.setattr(sources, "load_array", lambda path, **rest: (before(path), load(path, **rest))[1])
 
 
 @pytest.mark.parametrize("job_bytes", [1, 300_000, 1 << 30])
@@ -264,7 +264,7 @@ def test_an_install_with_nowhere_to_write_works_and_changes_no_setting(tmp_path)
     package = tmp_path / "feedhorn"
     shutil.copytree(Path(feedhorn.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     # A file in the way stops root too, which permissions would not.
-    blocked = package / "engine/kernels/__pycache__"
+    blocked = package / "engine/cpu/kernels/__pycache__"
     blocked.touch()
     environment = os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     done = subprocess.run(

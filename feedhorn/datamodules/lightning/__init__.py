@@ -1,0 +1,1 @@
+"""Fitting into Lightning. Every use of its private state is in this package."""

@@ -1,0 +1,1 @@
+"""The image table, the kernels and their memory."""

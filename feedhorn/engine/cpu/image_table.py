@@ -1,0 +1,201 @@
+"""A batch on its way through the kernels: a table of views, and the memory that they point into."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+
+from feedhorn.engine.cpu.buffers import Buffers
+from feedhorn.engine.cpu.kernels import move, resample
+from feedhorn.engine.cpu.kernels.table import (
+    ADDRESS,
+    COLUMNS,
+    HEIGHT,
+    OWNED,
+    PLANE,
+    ROW,
+    SIZE,
+    SLOT,
+    STEP,
+    WIDTH,
+    Ints,
+)
+
+# From this version on, Pillow resizes vertically first where an image loses over twice as many rows as columns.
+_PILLOW_CHOOSES_ORDER = int(PIL.__version__.split(".")[0]) >= 13
+
+
+class GeometryError(ValueError):
+    """A step does not fit one image, which `slot` identifies within its job."""
+
+    slot = 0
+
+
+class _Resize(NamedTuple):
+    """A resize that waits for crops and flips, so that only the pixels that are kept get computed, in their order."""
+
+    method: int
+    source_sizes: Ints
+    full_sizes: Ints
+    corners: Ints
+    flipped: NDArray[np.bool_]
+
+
+class Images:
+    """Images of any sizes with one channel count. `holds` keeps alive whatever the table points into."""
+
+    def __init__(self, table: Ints, channels: int, holds: Any, buffers: Buffers) -> None:
+        self._table = table
+        self._resize: _Resize | None = None
+        self.channels = channels
+        self.holds = holds
+        self.buffers = buffers
+
+    @classmethod
+    def join(cls, parts: Sequence["Images"]) -> "Images":
+        if len(parts) == 1:
+            return parts[0]
+        table = np.concatenate([part.table for part in parts])
+        return cls(table, parts[0].channels, [part.holds for part in parts], parts[0].buffers)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @property
+    def sizes(self) -> Ints:
+        """(N, 2): each image's height and width."""
+        return self._table[:, SIZE]
+
+    @property
+    def slots(self) -> Ints:
+        return self._table[:, SLOT]
+
+    @property
+    def table(self) -> Ints:
+        """The table, with no work pending."""
+        if self._resize is not None:
+            self._run_resize(self._resize)
+        return self._table
+
+    def require(self, fits: Any, requirement: str) -> None:
+        if not fits.all():
+            row = self._table[np.argmin(fits)]
+            error = GeometryError(f"{requirement}, but the image is {row[HEIGHT]} by {row[WIDTH]} (height by width)")
+            error.slot = int(row[SLOT])
+            raise error
+
+    def select(self, rows: Any) -> "Images":
+        """Some of the images, over the same pixels."""
+        return Images(self.table[rows], self.channels, self.holds, self.buffers)
+
+    def borrow(self) -> "Images":
+        """The same images, for a pipeline that must leave these pixels as they are."""
+        table = self.table.copy()
+        table[:, OWNED] = 0
+        return Images(table, self.channels, self.holds, self.buffers)
+
+    def change(self, chosen: Any, work: Callable[..., object], *arguments: Any) -> None:
+        """Call `work(images, *arguments)` for the chosen images alone."""
+        count = np.count_nonzero(chosen)
+        if count == len(self):
+            work(self, *arguments)
+        elif count:
+            part = self.select(chosen)
+            work(part, *arguments)
+            self._table[chosen] = part.table
+            self.holds = (self.holds, part.holds)
+
+    def layout(self, sizes: Ints, itemsize: int = 1) -> tuple[Ints, int]:
+        """The table of planar images that follow one another from address 0, and the bytes that they take."""
+        table = np.empty((len(sizes), COLUMNS), np.int64)
+        table[:, SIZE] = sizes
+        table[:, STEP:SLOT] = itemsize, 1
+        table[:, SLOT] = self.slots
+        table[:, ROW] = row = sizes[:, 1] * itemsize
+        table[:, PLANE] = plane = row * sizes[:, 0]
+        lengths = plane * self.channels
+        ends = lengths.cumsum()
+        table[:, ADDRESS] = ends - lengths
+        return table, int(ends[-1])
+
+    def blank(self, sizes: Ints, itemsize: int = 1) -> "Images":
+        """Unwritten planar images in a new buffer, which is their `holds`."""
+        table, size = self.layout(sizes, itemsize)
+        memory, start = self.buffers.take(size)
+        table[:, ADDRESS] += start
+        return Images(table, self.channels, memory, self.buffers)
+
+    def become(self, other: "Images") -> None:
+        self._table, self.holds, self._resize = other._table, other.holds, None
+
+    def copy_into(self, target: Ints) -> None:
+        move.convert(self.table, target, 0, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
+
+    def copy(self) -> "Images":
+        result = self.blank(self.sizes)
+        self.copy_into(result.table)
+        return result
+
+    def own(self) -> Ints:
+        """Make every image contiguous, planar and free to change in place; return the table."""
+        self.change(self.table[:, OWNED] == 0, lambda part: part.become(part.copy()))
+        return self._table
+
+    def crop(self, corners: Ints, sizes: Ints | tuple[int, int]) -> None:
+        """Keep a window of each image. The caller has checked that it lies inside."""
+        table = self._table
+        if self._resize is None:
+            table[:, ADDRESS] += corners[:, 0] * table[:, ROW] + corners[:, 1] * table[:, STEP]
+            table[:, OWNED] = 0
+        else:
+            self._resize.corners[:] += np.where(self._resize.flipped, table[:, SIZE] - sizes - corners, corners)
+        table[:, SIZE] = sizes
+
+    def flip(self, chosen: NDArray[np.bool_], vertical: bool) -> None:
+        if self._resize is not None:
+            self._resize.flipped[:, 0 if vertical else 1] ^= chosen
+            return
+        table = self._table
+        length, stride = (table[:, HEIGHT], table[:, ROW]) if vertical else (table[:, WIDTH], table[:, STEP])
+        moved = stride * chosen
+        table[:, ADDRESS] += (length - 1) * moved
+        stride -= 2 * moved
+        table[:, OWNED] &= ~chosen
+
+    def resize(self, sizes: Ints | tuple[int, int], method: int) -> None:
+        table = self.table
+        source_sizes = table[:, SIZE].copy()
+        table[:, SIZE] = sizes
+        corners = np.zeros_like(source_sizes)
+        self._resize = _Resize(method, source_sizes, table[:, SIZE].copy(), corners, corners.astype(bool))
+
+    def _run_resize(self, pending: _Resize) -> None:
+        self._resize = None
+        method, before, after, corners, flipped = pending
+        sizes = self.sizes.copy()
+        self._table[:, SIZE] = before
+        if (before == after).all():
+            self.crop(corners, sizes)
+            self.flip(flipped[:, 0], vertical=True)
+            self.flip(flipped[:, 1], vertical=False)
+            return
+        if method == resample.BICUBIC and _PILLOW_CHOOSES_ORDER:
+            # The order of the passes decides where overshoot is clipped. Bilinear has none, and stays within a level.
+            loss = before - after
+            tall = (loss[:, 0] > np.maximum(2 * loss[:, 1], 0)) & (loss[:, 1] != 0)
+            self.change(tall, _shorten, after[tall, 0])
+        step, plane = self._table[:, STEP], self._table[:, PLANE]
+        readable = (step == 1) | ((step == self.channels) & (plane == 1))
+        self.change(~readable, lambda part: part.become(part.copy()))
+        axes = np.stack([self.sizes.T, after.T, corners.T, sizes.T, flipped.T], axis=2).copy()
+        vertical, horizontal = (resample.resize_taps(method, axis) for axis in axes)
+        result, exact = self.blank(sizes), method == resample.BICUBIC
+        resample.filter_images(self._table, result.table, self.channels, *vertical, *horizontal, exact)
+        self.become(result)
+
+
+def _shorten(images: Images, heights: Ints) -> None:
+    images.resize(np.stack([heights, images.sizes[:, 1]], axis=1), resample.BICUBIC)
+    images.own()

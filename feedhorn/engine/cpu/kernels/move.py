@@ -1,0 +1,114 @@
+"""Copying, converting, filling and padding."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from feedhorn.engine.cpu.kernels.jit import helper, kernel, pointer
+from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, fence, prefetch, traced
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Ints
+
+EDGE, REFLECT, SYMMETRIC = range(3)
+BLOCK = 16
+# More floats than this would only push other data out of the caches on their way to memory.
+_STREAMED_BYTES = 8 << 20
+
+
+@traced
+def convert_block(
+    code: Code, source: Lanes, step: int, target: Lanes, scale: Lanes, offset: Lanes, mask: Lanes
+) -> None:
+    """Read 16 bytes, `step` apart. Write them as they are or, if `scale` is a float, scaled and shifted."""
+    places = [lane * step for lane in range(BLOCK)]
+    run = code.load(source + min(places), max(places) - min(places) + 1)
+    values = run.pick(place - min(places) for place in places)
+    if scale.kind.kind == "f":
+        (values.to(scale.kind) * scale + offset).stream(target, mask)
+    else:
+        values.store(target)
+
+
+@kernel
+def convert(source: Ints, target: Ints, base: int, scale: NDArray[Any], offset: NDArray[Any]) -> None:
+    """Write `source * scale + offset`, channel by channel.
+
+    The source is bytes. The target has the type of `scale`, and its addresses count from `base`.
+    """
+    size, total = scale.itemsize, 0
+    for i in range(len(source)):
+        total += source[i, HEIGHT] * source[i, WIDTH] * size * len(scale)
+    mask = 0 if total > _STREAMED_BYTES else -1
+    for i in range(len(source)):
+        height, width = source[i, HEIGHT], source[i, WIDTH]
+        row, step, target_row, target_step = source[i, ROW], source[i, STEP], target[i, ROW], target[i, STEP]
+        # A small image is over before the processor has seen it coming: fetch a later one meanwhile.
+        ahead = source[min(i + 2, len(source) - 1), ADDRESS]
+        if row == width * step and target_row == width * target_step:
+            height, width = 1, height * width
+        blocks = target_step == size and width >= BLOCK and (abs(step) == 1 or abs(step) == 3)
+        for channel in range(len(scale)):
+            start = source[i, ADDRESS] + channel * source[i, PLANE]
+            end = base + target[i, ADDRESS] + channel * target[i, PLANE]
+            times, plus = scale[channel], offset[channel]
+            for _ in range(height):
+                for block in range(0, width if blocks else 0, BLOCK):
+                    # The last block overlaps the one before it, so that nothing beyond the row is touched.
+                    x = min(block, width - BLOCK)
+                    prefetch(ahead)
+                    ahead += BLOCK
+                    if step == 1:
+                        convert_block(start + x, 1, end + x * size, times, plus, mask)
+                    elif step == -1:
+                        convert_block(start - x, -1, end + x * size, times, plus, mask)
+                    elif step == 3:
+                        convert_block(start + 3 * x, 3, end + x * size, times, plus, mask)
+                    else:
+                        convert_block(start - 3 * x, -3, end + x * size, times, plus, mask)
+                for x in range(0 if blocks else width):
+                    pointer(end + x * target_step, scale)[0] = pointer(start + x * step, None)[0] * times + plus
+                start, end = start + row, end + target_row
+    fence()
+
+
+@kernel
+def fill(target: Ints, values: NDArray[Any]) -> None:
+    """Set each plane of planar images to its value."""
+    for i in range(len(target)):
+        height, width = target[i, HEIGHT], target[i, WIDTH]
+        if target[i, ROW] == width * values.itemsize:
+            height, width = 1, height * width
+        for channel in range(len(values)):
+            value = values[channel]
+            for y in range(height):
+                row = pointer(target[i, ADDRESS] + channel * target[i, PLANE] + y * target[i, ROW], values)
+                for x in range(width):
+                    row[x] = value
+
+
+@helper
+def _mirror(position: int, size: int, mode: int) -> int:
+    if mode == EDGE or size == 1:
+        return min(max(position, 0), size - 1)
+    period = 2 * size - (2 if mode == REFLECT else 0)
+    position %= period
+    return position if position < size else period - position - (0 if mode == REFLECT else 1)
+
+
+@kernel
+def extend_edges(target: Ints, channels: int, borders: Ints, mode: int) -> None:
+    """Fill the borders (top, left, bottom, right) of contiguous planar images from the pixels inside them."""
+    for i in range(len(target)):
+        height, width, top, left = target[i, HEIGHT], target[i, WIDTH], borders[i, 0], borders[i, 1]
+        inner_height, inner_width = height - top - borders[i, 2], width - left - borders[i, 3]
+        for channel in range(channels):
+            plane = pointer(target[i, ADDRESS] + channel * target[i, PLANE], None)
+            for border in range(width - inner_width):
+                x = border if border < left else border + inner_width
+                inner = left + _mirror(x - left, inner_width, mode)
+                for y in range(top, top + inner_height):
+                    plane[y * width + x] = plane[y * width + inner]
+            for border in range(height - inner_height):
+                y = border if border < top else border + inner_height
+                inner = top + _mirror(y - top, inner_height, mode)
+                for x in range(width):
+                    plane[y * width + x] = plane[inner * width + x]

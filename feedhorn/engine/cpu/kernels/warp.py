@@ -1,0 +1,110 @@
+"""Affine warps of contiguous planar images. A matrix maps the centre of an output pixel to its place in the source."""
+
+import math
+
+import numpy as np
+from numpy import float32, int32, uint8
+from numpy.typing import NDArray
+
+from feedhorn.engine.cpu.kernels.jit import kernel, pointer
+from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, traced
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, WIDTH, Floats, Ints
+
+# Pillow cuts off at the image's edge; torchvision's tensor code fades to black, and then, if given one, to the fill.
+LINEAR, CUBIC, LINEAR_TENSOR, LINEAR_TENSOR_FILLED = range(4)
+_RUN = 8
+
+
+@kernel
+def warp_nearest(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8], bits: int) -> None:
+    """Positions are fixed-point numbers with `bits` places: Pillow's 16 give Pillow's ties."""
+    one = float(1 << bits)
+    for i in range(len(source)):
+        height, width, count, m = source[i, HEIGHT], source[i, WIDTH], source[i, PLANE], matrices[i]
+        pixels, result = pointer(source[i, ADDRESS], None), pointer(target[i, ADDRESS], None)
+        dx, dy = math.floor(m[0] * one + 0.5), math.floor(m[3] * one + 0.5)
+        for y in range(height):
+            u = math.floor((m[2] + m[0] * 0.5 + m[1] * 0.5) * one + 0.5) + y * math.floor(m[1] * one + 0.5)
+            v = math.floor((m[5] + m[3] * 0.5 + m[4] * 0.5) * one + 0.5) + y * math.floor(m[4] * one + 0.5)
+            for x in range(y * width, (y + 1) * width):
+                column, row = u >> bits, v >> bits
+                if 0 <= column < width and 0 <= row < height:
+                    start = row * width + column
+                    result[x] = pixels[start]
+                    if len(fill) == 3:
+                        result[count + x] = pixels[count + start]
+                        result[2 * count + x] = pixels[2 * count + start]
+                else:
+                    for channel in range(len(fill)):
+                        result[channel * count + x] = fill[channel]
+                u += dx
+                v += dy
+
+
+def _interpolate(values: list[Lanes], t: Lanes) -> Lanes:
+    """Between the middle two of two or four values."""
+    if len(values) == 2:
+        return values[0] + (values[1] - values[0]) * t
+    a, b, c, d = values
+    return b + t * (c - a + t * (2 * (a - b) + c - d + t * (b - a - c + d)))
+
+
+def _axis(positions: Lanes, size: Lanes, taps: int, margin: Lanes) -> tuple[list[Lanes], Lanes, Lanes, Lanes]:
+    """The pixels that are read, the fraction between them, the share that the image covers, and whether it is hit."""
+    end = size.to(float32)
+    hit = (positions >= 0 - margin) & (positions < end + margin)
+    shifted = (positions + 0.5).at_least(0).at_most(end + 1)
+    after = shifted.to(int32)
+    places = [(after + (tap - taps // 2)).at_least(0).at_most(size - 1) for tap in range(taps)]
+    return places, shifted - after, shifted.at_most(end + 1 - shifted).at_most(1), hit
+
+
+@traced
+def _warp_run(
+    code: Code,
+    source: Lanes,
+    target: Lanes,
+    height: Lanes,
+    width: Lanes,
+    left: Lanes,
+    u: Lanes,
+    v: Lanes,
+    du: Lanes,
+    dv: Lanes,
+    fill: Lanes,
+    channels: Lanes,
+    method: Lanes,
+    taps: int,
+) -> None:
+    """Write the next 8 pixels of a row. The first lies at (u, v) in the source, and each is (du, dv) further."""
+    steps, faded = code.constant(range(_RUN), float32), method >= LINEAR_TENSOR
+    margin = faded.to(float32) * 0.5
+    columns, s, across, hit_column = _axis(steps * du + u, width, taps, margin)
+    rows, t, down, hit_row = _axis(steps * dv + v, height, taps, margin)
+    covered, starts = across * down, [row * width + columns[0] for row in rows]
+    for channel in code.each(channels):
+        plane, outside = channel * height * width, code.load(fill + channel, 1).to(float32)
+        # A row's taps are among the four bytes from its first one on.
+        words = [code.gather(source + plane, start, int32) for start in starts]
+        lines = [[(word >> (column - columns[0] << 3) & 255).to(float32) for column in columns] for word in words]
+        value = _interpolate([_interpolate(line, s) for line in lines], t)
+        dimmed = value * covered
+        dimmed = method.equals(LINEAR_TENSOR_FILLED).choose((dimmed - outside) * covered + outside, dimmed)
+        result = (hit_column & hit_row).choose(faded.choose(dimmed + 0.5, value), outside)
+        result.to(int32).clip_to(uint8).store_first(target + plane, left)
+
+
+@kernel
+def warp_smooth(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8], method: int) -> None:
+    colour, channels = np.int64(fill.ctypes.data), len(fill)
+    for i in range(len(source)):
+        start, height, width, m = source[i, ADDRESS], source[i, HEIGHT], source[i, WIDTH], matrices[i]
+        for y in range(height):
+            for x in range(0, width, _RUN):
+                u = m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2]
+                v = m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5]
+                end = target[i, ADDRESS] + y * width + x
+                if method == CUBIC:
+                    _warp_run(start, end, height, width, width - x, u, v, m[0], m[3], colour, channels, method, 4)
+                else:
+                    _warp_run(start, end, height, width, width - x, u, v, m[0], m[3], colour, channels, method, 2)

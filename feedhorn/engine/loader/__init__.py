@@ -1,0 +1,1 @@
+"""Order, state, threads, processes, collation and bad samples."""

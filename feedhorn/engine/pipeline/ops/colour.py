@@ -1,0 +1,84 @@
+"""Steps that change values and leave the geometry alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedhorn.engine.cpu.draws import Draws, between
+from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.kernels import blur, colour, jitter
+from feedhorn.engine.cpu.kernels.table import OWNED, PLANE, Floats, Ints
+from feedhorn.engine.pipeline.ops.base import Op
+from feedhorn.engine.pipeline.ops.geometry import Range
+
+
+def enhance(images: Images, steps: Ints, factors: Floats, tensor: bool, exact: bool = False) -> None:
+    """`steps` and `factors` have a row for each image."""
+    jitter.enhance(images.own(), images.channels, steps.copy(), factors.copy(), tensor, exact)
+
+
+def remap(images: Images, curve: int, amounts: Floats, tensor: bool) -> None:
+    # torch compares a threshold in single precision.
+    amounts = amounts.astype(np.float32).astype(np.float64) if tensor else amounts
+    colour.remap(images.own(), images.channels, curve, amounts)
+
+
+def sharpen(images: Images, factors: Floats) -> None:
+    source, result = images.own(), images.copy()
+    colour.sharpen(source, result.table, images.channels, factors)
+    images.become(result)
+
+
+@dataclass(frozen=True)
+class ColorJitter(Op):
+    ranges: tuple[Range | None, ...]  # Brightness, contrast, saturation and hue.
+    tensor: bool
+
+    def draw(self, rng: Draws, sizes: Ints) -> tuple[Ints, Floats]:
+        fractions = rng.uniform(8)
+        factors = np.array([between(bounds or (0, 0), fractions[step]) for step, bounds in enumerate(self.ranges)])
+        steps = np.array([step if bounds else jitter.NOTHING for step, bounds in enumerate(self.ranges)], np.int64)
+        order = fractions[4:].T.argsort(axis=1)
+        return steps[order], factors[order, np.arange(len(sizes))[:, None]]
+
+    def apply(self, images: Images, steps: Ints, factors: Floats) -> None:
+        enhance(images, steps, factors, self.tensor)
+
+
+@dataclass(frozen=True)
+class Grayscale(Op):
+    channels: int
+    tensor: bool
+
+    def apply(self, images: Images) -> None:
+        if images.channels == 3:
+            shape = len(images), 1
+            enhance(images, np.full(shape, jitter.SATURATION, np.int64), np.zeros(shape), self.tensor)
+        elif self.channels == 3:
+            images.table[:, [PLANE, OWNED]] = 0
+        images.channels = self.channels
+
+
+@dataclass(frozen=True)
+class Solarize(Op):
+    threshold: float
+    tensor: bool
+
+    def apply(self, images: Images) -> None:
+        remap(images, colour.SOLARIZE, np.full(len(images), self.threshold, np.float64), self.tensor)
+
+
+@dataclass(frozen=True)
+class GaussianBlur(Op):
+    radii: tuple[int, int]  # Vertical, horizontal.
+    sigma: Range
+
+    def draw(self, rng: Draws, sizes: Ints) -> tuple[Floats]:
+        return (between(self.sigma, rng.uniform(1)[0]),)
+
+    def apply(self, images: Images, sigmas: Floats) -> None:
+        sizes = images.sizes
+        images.require((sizes > self.radii).all(axis=1), f"GaussianBlur needs sides longer than its radii {self.radii}")
+        source, result = images.own(), images.blank(sizes)
+        blur.blur(source, result.table, images.channels, *self.radii, sigmas)
+        images.become(result)

@@ -1,0 +1,166 @@
+"""Resizes, crops, pads and flips. Sizes and corners are (height, width) and (top, left)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedhorn.engine.cpu.draws import Draws, between
+from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.kernels import move
+from feedhorn.engine.cpu.kernels.table import Floats, Ints
+from feedhorn.engine.pipeline.ops.base import Op
+
+PAD_MODES = {"constant": None, "edge": move.EDGE, "reflect": move.REFLECT, "symmetric": move.SYMMETRIC}
+Range = tuple[float, float]
+
+
+def corners_within(slack: Ints, fractions: Floats) -> Ints:
+    """(N, 2) corners, uniform from 0 to `slack`, from (2, N) fractions."""
+    return (fractions.T * (slack + 1)).astype(np.int64)
+
+
+def try_boxes(
+    rng: Draws, sizes: Ints, scale: Range, ratio: Range, limits: Ints, least: int
+) -> tuple[Ints, NDArray[np.bool_]]:
+    """torchvision's ten tries at a box of random area and width-to-height ratio. Return sizes, and which were found."""
+    fractions = rng.uniform(20)
+    areas = between(scale, fractions[:10]) * (sizes[:, 0] * sizes[:, 1])
+    ratios = ratio[0] * np.exp(np.log(ratio[1] / ratio[0]) * fractions[10:])
+    heights, widths = np.rint(np.sqrt(areas / ratios)), np.rint(np.sqrt(areas * ratios))
+    fits = (heights <= limits[:, 0]) & (widths <= limits[:, 1]) & (heights * widths >= least)
+    first = fits.argmax(axis=0), np.arange(len(sizes))
+    return np.stack([heights[first], widths[first]], axis=1).astype(np.int64), fits[first]
+
+
+def _pad(images: Images, borders: Ints, fill: tuple[int, ...], mode: str) -> None:
+    padded = images.blank(images.sizes + borders[:, :2] + borders[:, 2:])
+    inside = padded.borrow()
+    inside.crop(borders[:, :2], images.sizes)
+    edges = PAD_MODES[mode]
+    if edges is None:
+        move.fill(padded.table, np.full(images.channels, fill, np.uint8))
+    images.copy_into(inside.table)
+    if edges is not None:
+        move.extend_edges(padded.table, images.channels, borders, edges)
+    images.become(padded)
+
+
+def pad_where_needed(images: Images, before: Ints, after: Ints, fill: tuple[int, ...], mode: str) -> None:
+    if after.any():
+        chosen = after.any(axis=1)
+        images.change(chosen, _pad, np.hstack([before, after])[chosen].copy(), fill, mode)
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    borders: tuple[int, ...]  # Top, left, bottom, right.
+    fill: tuple[int, ...]
+    mode: str
+    cacheable = True
+
+    def apply(self, images: Images) -> None:
+        _pad(images, np.full((len(images), 4), self.borders, np.int64), self.fill, self.mode)
+
+
+@dataclass(frozen=True)
+class Resize(Op):
+    size: tuple[int, ...]  # The shorter side, both sides, or nothing where `max_size` alone decides.
+    max_size: int | None
+    method: int
+    cacheable = True
+
+    def apply(self, images: Images) -> None:
+        if len(self.size) == 2:
+            images.resize((self.size[0], self.size[1]), self.method)
+            return
+        sizes = images.sizes
+        if self.size:
+            sizes = sizes * self.size[0] // sizes.min(axis=1, keepdims=True)
+        if self.max_size is not None:
+            longest = sizes.max(axis=1, keepdims=True)
+            sizes = np.where((longest > self.max_size) | (not self.size), sizes * self.max_size // longest, sizes)
+            images.require(sizes.min(axis=1) > 0, f"Resize(max_size={self.max_size}) must leave a pixel on each side")
+        images.resize(sizes, self.method)
+
+
+@dataclass(frozen=True)
+class CenterCrop(Op):
+    size: tuple[int, int]
+    cacheable = True
+
+    def apply(self, images: Images) -> None:
+        missing = np.maximum(self.size - images.sizes, 0)
+        pad_where_needed(images, missing // 2, (missing + 1) // 2, (0,), "constant")
+        images.crop(np.rint((images.sizes - self.size) / 2).astype(np.int64), self.size)
+
+
+@dataclass(frozen=True)
+class PadToFit(Op):
+    """RandomCrop's `pad_if_needed`: what is missing is added on both sides."""
+
+    size: tuple[int, int]
+    borders: tuple[int, ...]  # v2 pads once, with these added; v1 has applied them already.
+    fill: tuple[int, ...]
+    mode: str
+    cacheable = True
+
+    def apply(self, images: Images) -> None:
+        before, after = np.array(self.borders[:2]), np.array(self.borders[2:])
+        missing = np.maximum(self.size - images.sizes - before - after, 0)
+        if any(self.borders):
+            _pad(images, np.hstack([missing + before, missing + after]).copy(), self.fill, self.mode)
+        else:
+            pad_where_needed(images, missing, missing, self.fill, self.mode)
+
+
+@dataclass(frozen=True)
+class RandomCrop(Op):
+    size: tuple[int, int]
+
+    def draw(self, rng: Draws, sizes: Ints) -> tuple[Ints]:
+        return (corners_within(sizes - self.size, rng.uniform(2)),)
+
+    def apply(self, images: Images, corners: Ints) -> None:
+        sizes = images.sizes
+        images.require(
+            (sizes[:, 0] >= self.size[0]) & (sizes[:, 1] >= self.size[1]),
+            f"RandomCrop needs at least {self.size[0]} by {self.size[1]} pixels, or pad_if_needed=True",
+        )
+        images.crop(corners, self.size)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Op):
+    size: tuple[int, int]
+    scale: Range
+    ratio: Range
+    method: int
+
+    def draw(self, rng: Draws, sizes: Ints) -> tuple[Ints, Ints]:
+        boxes, found = try_boxes(rng, sizes, self.scale, self.ratio, limits=sizes, least=1)
+        corners = corners_within(sizes - boxes, rng.uniform(2))
+        if not found.all():
+            # The largest central box whose ratio is allowed.
+            whole = sizes[~found]
+            widest = np.rint(whole[:, ::-1] * (1 / min(self.ratio), max(self.ratio))).astype(np.int64)
+            boxes[~found] = central = np.minimum(whole, widest)
+            corners[~found] = (whole - central) // 2
+        return corners, boxes
+
+    def apply(self, images: Images, corners: Ints, boxes: Ints) -> None:
+        images.require(boxes[:, 0] * boxes[:, 1] > 0, f"RandomResizedCrop needs room for a ratio in {self.ratio}")
+        images.crop(corners, boxes)
+        images.resize(self.size, self.method)
+
+
+@dataclass(frozen=True)
+class Flip(Op):
+    p: float
+    vertical: bool
+
+    def draw(self, rng: Draws, sizes: Ints) -> tuple[NDArray[np.bool_]]:
+        return (rng.uniform(1)[0] < self.p,)
+
+    def apply(self, images: Images, chosen: NDArray[np.bool_]) -> None:
+        images.flip(chosen, self.vertical)

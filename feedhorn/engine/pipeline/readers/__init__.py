@@ -1,0 +1,1 @@
+"""Each library's transforms, read as operation records."""

@@ -1,0 +1,1 @@
+"""Where pixels and targets come from."""
