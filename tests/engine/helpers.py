@@ -5,8 +5,7 @@ import torch
 from PIL import Image
 from torchvision import transforms as v1
 
-from feedhorn.engine.cache.pixel_reading import table_of
-from feedhorn.engine.cpu.buffers import Buffers, address
+from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.draws import Draws
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.pipeline.flattening import flatten
@@ -42,9 +41,7 @@ def compile_steps(transform, channels=3):
 
 
 def as_images(arrays):
-    entries = np.array([(address(pixels), *pixels.shape[:2], 0) for pixels in arrays])
-    channels = arrays[0].shape[2]
-    return Images(table_of(entries, np.arange(len(arrays)), channels), channels, arrays, Buffers())
+    return Images.of_arrays(arrays, np.arange(len(arrays)), Buffers())
 
 
 def fused(transform, arrays, seed=0):

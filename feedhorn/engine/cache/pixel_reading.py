@@ -9,7 +9,7 @@ import numpy as np
 from feedhorn.engine.cache.memory import Store
 from feedhorn.engine.cpu.buffers import Buffers, address
 from feedhorn.engine.cpu.image_table import Images
-from feedhorn.engine.cpu.kernels.table import ADDRESS, COLUMNS, PLANE, ROW, SIZE, SLOT, STEP, Ints
+from feedhorn.engine.cpu.kernels.table import ADDRESS, SIZE, SLOT, Ints
 from feedhorn.engine.loader.bad_samples import Guard
 from feedhorn.engine.loader.work_units import Job
 from feedhorn.engine.pipeline.ops.base import Op
@@ -20,16 +20,6 @@ from feedhorn.engine.sources.files import Files
 _TILE_BYTES = 64 << 20
 # Decoded pixels that no cache has taken are dropped sooner, while the allocator and the processor still have them warm.
 _LOOSE_BYTES = 8 << 20
-
-
-def table_of(entries: Ints, slots: Ints, channels: int) -> Ints:
-    """The image table for rows of `cache.Entry`."""
-    table = np.zeros((len(entries), COLUMNS), np.int64)
-    table[:, :PLANE], table[:, SLOT] = entries[:, :3], slots
-    table[:, PLANE] = np.where(entries[:, 3], entries[:, 1] * entries[:, 2], 1)
-    table[:, STEP] = np.where(entries[:, 3], 1, channels)
-    table[:, ROW] = table[:, STEP] * entries[:, 2]
-    return table
 
 
 def _prepare(images: Images, ops: Sequence[Op]) -> None:
@@ -46,12 +36,8 @@ class ArrayTiles:
 
     def __call__(self, job: Job) -> Iterator[Images]:
         pixels = self.source.pixels
-        table = np.empty((len(job.indices), COLUMNS), np.int64)
-        table[:] = 0, *pixels.shape[2:], *pixels.strides[1:], 0, 0
-        table[:, ADDRESS] = self.rows[job.indices] * pixels.strides[0] + address(pixels)
-        table[:, SLOT] = np.arange(len(table))
-        job.cost += len(table) * pixels[0].size
-        images = Images(table, self.source.channels, pixels, self.buffers)
+        images = Images.of_rows(pixels, self.rows[job.indices], self.buffers)
+        job.cost += len(images) * pixels[0].size
         _prepare(images, self.ops)
         yield images
 
@@ -99,9 +85,8 @@ class FileTiles:
 
     def _tile(self, job: Job, entries: Ints, slots: Ints, loose: dict[int, np.ndarray]) -> Images:
         channels, prepared = self.source.channels, entries[:, 3] == 1
-        table = table_of(entries, slots, channels)
         job.cost += int(entries[:, 1] @ entries[:, 2]) * channels
-        images = Images(table, channels, (self.store, loose), self.buffers)
+        images = Images.of_entries(entries, slots, channels, (self.store, loose), self.buffers)
         if self.ops:
             images.change(~prepared, _prepare, self.ops)
             if self.store and loose:

@@ -7,7 +7,7 @@ import numpy as np
 import PIL
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.buffers import Buffers
+from feedhorn.engine.cpu.buffers import Buffers, address
 from feedhorn.engine.cpu.kernels import move, resample
 from feedhorn.engine.cpu.kernels.table import (
     ADDRESS,
@@ -52,6 +52,31 @@ class Images:
         self.channels = channels
         self.holds = holds
         self.buffers = buffers
+
+    @classmethod
+    def of_rows(cls, pixels: NDArray[np.uint8], rows: Ints, buffers: Buffers) -> "Images":
+        """Some rows of an (N, C, H, W) array with any strides."""
+        table = np.empty((len(rows), COLUMNS), np.int64)
+        table[:] = 0, *pixels.shape[2:], *pixels.strides[1:], 0, 0
+        table[:, ADDRESS] = rows * pixels.strides[0] + address(pixels)
+        table[:, SLOT] = np.arange(len(table))
+        return cls(table, pixels.shape[1], pixels, buffers)
+
+    @classmethod
+    def of_entries(cls, entries: Ints, slots: Ints, channels: int, holds: Any, buffers: Buffers) -> "Images":
+        """Contiguous images, each given as its address, height, width, and 1 if it is planar or 0 if interleaved."""
+        table = np.zeros((len(entries), COLUMNS), np.int64)
+        table[:, :PLANE], table[:, SLOT] = entries[:, :3], slots
+        table[:, PLANE] = np.where(entries[:, 3], entries[:, 1] * entries[:, 2], 1)
+        table[:, STEP] = np.where(entries[:, 3], 1, channels)
+        table[:, ROW] = table[:, STEP] * entries[:, 2]
+        return cls(table, channels, holds, buffers)
+
+    @classmethod
+    def of_arrays(cls, arrays: Sequence[NDArray[np.uint8]], slots: Ints, buffers: Buffers) -> "Images":
+        """Contiguous (H, W, C) arrays of any sizes."""
+        entries = np.array([(address(pixels), *pixels.shape[:2], 0) for pixels in arrays], np.int64)
+        return cls.of_entries(entries, slots, arrays[0].shape[2], arrays, buffers)
 
     @classmethod
     def join(cls, parts: Sequence["Images"]) -> "Images":

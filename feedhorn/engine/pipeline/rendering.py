@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from feedhorn.engine.cache.pixel_reading import table_of
-from feedhorn.engine.cpu.buffers import Buffers, address
+from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.draws import Draws, mix
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.cpu.output import Stack
 from feedhorn.engine.loader.work_units import Job
-from feedhorn.engine.pipeline.fused_steps import Form, Stack
+from feedhorn.engine.pipeline.fused_steps import Form
 from feedhorn.engine.pipeline.fusion_plan import Plan, View
 from feedhorn.engine.pipeline.ops.base import run
 
@@ -70,12 +70,12 @@ class Renderer:
             # Written as they are handed over, small batches go to memory that is still warm.
             longest = int(np.diff(job.bounds).max())
             if batches := _WARM_BYTES * len(images) // (size * longest):
-                return Stack(program, images, self.pin, batches * longest)
+                return Stack(images, program.conversion(), self.pin, batches * longest)
         job.cost += size
         rng = self._draws(job, slots, number, "erase")
         if not uniform:
             return program.samples(images, rng)
-        stack = Stack(program, images, self.pin, len(images))
+        stack = Stack(images, program.conversion(), self.pin, len(images))
         stack.write(0)
         run(stack.written(), program.erasures, rng)
         return stack
@@ -84,9 +84,8 @@ class Renderer:
         for mode, program in self.plan.views[number].tails.items():
             places = [place for place, sample in enumerate(samples) if _is_pil(sample, [mode])]
             if places:
-                arrays = [np.asarray(samples[place]) for place in places]
-                entries = np.array([(address(pixels), *pixels.shape[:2], 0) for pixels in arrays], np.int64)
-                images = Images(table_of(entries, slots[places], len(mode)), len(mode), arrays, self.buffers)
+                arrays = [np.atleast_3d(np.asarray(samples[place])) for place in places]
+                images = Images.of_arrays(arrays, slots[places], self.buffers)
                 rng = self._draws(job, slots[places], number, "tail")
                 run(images, program.ops, rng)
                 for place, tensor in zip(places, program.samples(images, rng), strict=True):

@@ -1,0 +1,92 @@
+"""Writing finished images out: as stacked tensors, as arrays of any sizes, or as PIL images."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from feedhorn.engine.cpu.buffers import address, memory_at
+from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.kernels import move
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, STEP, WIDTH
+
+# Each channel's scale and offset, in the result's type.
+Conversion = tuple[NDArray[Any], NDArray[Any]]
+
+
+class Stack:
+    """Images of one size as (N, C, H, W) tensors. What has not been written is written as it is asked for, in order."""
+
+    def __init__(self, images: Images, conversion: Conversion, pin: bool, at_once: int) -> None:
+        self._source, self._holds, self._buffers, self._pin = images.table, images.holds, images.buffers, pin
+        self._conversion = conversion
+        self._shape = (images.channels, *images.sizes[0].tolist())
+        first = images.select(slice(at_once))
+        self._layout, self._size = first.layout(first.sizes, self._conversion[0].itemsize)
+        self._start = self._stop = self._address = 0
+        self._written: Any = None
+
+    def __getitem__(self, rows: slice) -> Tensor:
+        if rows.stop > self._stop:
+            self.write(rows.start)
+        part = self._written[rows.start - self._start : rows.stop - self._start]
+        # An array's slice gets a storage of its own size, so it saves as itself.
+        return part if self._pin else torch.from_numpy(part)
+
+    def write(self, start: int) -> None:
+        self._start, self._stop, self._written = start, start + len(self._layout), None
+        source, (scale, offset) = self._source[start : self._stop], self._conversion
+        shape = (len(source), *self._shape)
+        if self._pin:
+            # torch's allocator knows when a copy from the buffer has finished; the pool would not.
+            self._written = torch.empty(shape, dtype=getattr(torch, scale.dtype.name), pin_memory=True)
+            self._address = self._written.data_ptr()
+        else:
+            memory, self._address = self._buffers.take(self._size)
+            self._written = np.ndarray(shape, scale.dtype, memory)
+        move.convert(source, self._layout, self._address, scale, offset)
+        if self._stop >= len(self._source):
+            self._holds = None
+
+    def written(self) -> Images:
+        table = self._layout.copy()
+        table[:, ADDRESS] += self._address
+        return Images(table, self._shape[0], self._written, self._buffers)
+
+
+def converted(images: Images, scale: NDArray[Any], offset: NDArray[Any]) -> Images:
+    """`images * scale + offset` in the type of `scale`, as planar images of any sizes in one new buffer."""
+    result = images.blank(images.sizes, scale.itemsize)
+    move.convert(images.table, result.table, 0, scale, offset)
+    return result
+
+
+def arrays_of(images: Images, dtype: np.dtype[Any]) -> list[NDArray[Any]]:
+    """The result of `converted` as (C, H, W) arrays."""
+    starts = (images.table[:, ADDRESS] - address(images.holds)).tolist()
+    return [
+        np.ndarray((images.channels, *size), dtype, images.holds, start)
+        for size, start in zip(images.sizes.tolist(), starts, strict=True)
+    ]
+
+
+def pil_images(images: Images) -> list[Image.Image]:
+    channels, table = images.channels, images.table
+    interleaved = (table[:, STEP] == channels) & (table[:, ROW] > 0) & ((table[:, PLANE] == 1) | (channels == 1))
+    images.change(~interleaved, _interleave)
+    mode, result = "RGB" if channels == 3 else "L", []
+    for start, height, width, row in images.table[:, [ADDRESS, HEIGHT, WIDTH, ROW]].tolist():
+        data: Any = memory_at(start, (height - 1) * row + width * channels)
+        result.append(Image.frombytes(mode, (width, height), data, "raw", mode, row))
+    return result
+
+
+def _interleave(images: Images) -> None:
+    result = images.blank(images.sizes)
+    result.table[:, ROW] *= images.channels
+    result.table[:, [PLANE, STEP, OWNED]] = 1, images.channels, 0
+    images.copy_into(result.table)
+    images.become(result)
