@@ -11,7 +11,7 @@ from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.pipeline.flattening import flatten
 from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.ops.base import run
-from feedhorn.engine.pipeline.readers.torchvision_steps import fuse
+from feedhorn.engine.pipeline.readers.registry import fuse
 
 SIZES = [(17, 11), (11, 17), (32, 32), (45, 70), (97, 33), (130, 131)]
 

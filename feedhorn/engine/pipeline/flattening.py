@@ -1,32 +1,48 @@
 """Looking inside a pipeline."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from torch import nn
-from torchvision import transforms as v1
-from torchvision.transforms import v2
-
-from feedhorn.transforms.multi_view import MultiView
-
-
-def has_hooks(step: Any) -> bool:
-    return isinstance(step, nn.Module) and bool(step._forward_hooks or step._forward_pre_hooks)
+from feedhorn.engine.pipeline.readers.meaning import Role, Step
+from feedhorn.engine.pipeline.readers.registry import MISREAD, READERS, meaning_of, package_of, registration
 
 
-def is_multi_view(step: Any) -> bool:
-    return type(step).__call__ is MultiView.__call__
+class Views(NamedTuple):
+    """`container([pipeline(image) for pipeline in pipelines])` is what a step with several views returns."""
+
+    pipelines: list[Step]
+    container: Callable[[list[Any]], Any]
 
 
-def flatten(transform: Any) -> list[Any]:
-    """The steps of a pipeline, with every plain Compose and Sequential opened."""
-    if type(transform).__call__ is v1.Compose.__call__:
-        steps = transform.transforms
-    elif type(transform) in (v2.Compose, nn.Sequential) and not has_hooks(transform):
-        steps = transform if isinstance(transform, nn.Sequential) else transform.transforms
-    else:
-        return [transform]
-    return [inner for step in steps for inner in flatten(step)]
+def flatten(transform: Step) -> list[Step]:
+    """The steps of a pipeline, with every container opened that merely runs its steps in order."""
+    meaning = meaning_of(transform)
+    with suppress(*MISREAD):
+        if meaning and meaning.opens(transform):
+            return [inner for step in meaning.parts(transform) for inner in flatten(step)]
+    return [transform]
 
 
-def step_name(step: Any) -> str:
+def views_of(step: Step) -> Views | None:
+    meaning = meaning_of(step)
+    with suppress(*MISREAD):
+        if meaning and meaning.role is Role.VIEWS and (pipelines := list(meaning.parts(step))):
+            return Views(pipelines, meaning.container(step))
+    return None
+
+
+def is_multi_view(step: Step) -> bool:
+    return views_of(step) is not None
+
+
+def library_of(step: Step) -> str | None:
+    """The package that a step comes from, such as "timm", or None for the user's own code."""
+    found, package = registration(step), package_of(type(step).__module__)
+    if found is not None:
+        return found.meaning.library or package_of(found.name)
+    return package if package in READERS and "Lambda" not in type(step).__name__ else None
+
+
+def step_name(step: Step) -> str:
     return str(getattr(step, "__name__", type(step).__name__))

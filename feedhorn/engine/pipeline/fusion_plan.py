@@ -8,8 +8,8 @@ from typing import Any
 from feedhorn.engine.pipeline.flattening import flatten, is_multi_view, step_name
 from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.ops.base import Op
+from feedhorn.engine.pipeline.readers.registry import fuse
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
-from feedhorn.engine.pipeline.readers.torchvision_steps import fuse
 
 
 @dataclass(frozen=True)

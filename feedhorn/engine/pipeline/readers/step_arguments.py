@@ -5,6 +5,10 @@ import operator
 from typing import Any
 
 import numpy as np
+from PIL import Image
+from torch import Tensor
+from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 from feedhorn.engine.cpu.kernels import resample
 from feedhorn.engine.cpu.kernels import warp as warps
@@ -17,6 +21,19 @@ _PILLOW_CODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 class Unfusable(Exception):
     """A step must run as the user wrote it. The message says why."""
+
+
+def v1_and_v2(*names: str) -> list[str]:
+    return [f"torchvision.transforms.{api}{name}" for name in names for api in ("", "v2.")]
+
+
+def is_v2(step: Any) -> bool:
+    return isinstance(step, v2.Transform)
+
+
+def is_fixed(*ranges: Any) -> bool:
+    """Whether each range that is given leaves nothing to draw."""
+    return all(len(set(bounds or ())) <= 1 for bounds in ranges)
 
 
 def lengths(value: Any, least: int = 1) -> tuple[int, ...]:
@@ -53,7 +70,10 @@ def span(bounds: Any, least: float = -math.inf) -> Range:
 
 
 def ratio(step: Any) -> Range:
-    return span(step.ratio, least=1e-9)
+    bounds = span(step.ratio, least=1e-9)
+    if is_v2(step) and not np.allclose(step._log_ratio, np.log(bounds), atol=1e-6):
+        raise Unfusable("its ratio was changed after it was made")
+    return bounds
 
 
 def per_channel(values: Any, channels: int) -> tuple[float, ...]:
@@ -63,12 +83,26 @@ def per_channel(values: Any, channels: int) -> tuple[float, ...]:
     return tuple(found.ravel().tolist())
 
 
-def fill(step: Any, program: Program) -> tuple[int, ...]:
-    if isinstance(step.fill, dict):
+def _given_fill(step: Any, program: Program) -> Any:
+    """v2 acts on `_fill`, which has a value for each type of input, and never reads `fill` again."""
+    if not is_v2(step):
+        return step.fill
+    fills = step._fill
+    if program.form is Form.PIL:
+        certain = not any(isinstance(kind, type) and issubclass(kind, Image.Image) for kind in fills)
+    else:
+        certain = program.wrapped is not None or not {Tensor, tv_tensors.Image} & set(fills)
+    if not certain:
         raise Unfusable("its fill depends on the input's type")
-    levels = per_channel(0 if step.fill is None else step.fill, program.channels)
+    kind = "others" if program.form is Form.PIL else tv_tensors.Image if program.wrapped else Tensor
+    return fills[kind if kind in fills else "others"]
+
+
+def fill(step: Any, program: Program) -> tuple[int, ...]:
+    given = _given_fill(step, program)
+    levels = per_channel(0 if given is None else given, program.channels)
     if not all(0 <= level <= 255 and level.is_integer() for level in levels):
-        raise Unfusable(f"fill={step.fill} is not a whole number from 0 to 255")
+        raise Unfusable(f"fill={given} is not a whole number from 0 to 255")
     return tuple(map(int, levels))
 
 
@@ -97,7 +131,7 @@ def warp(step: Any, program: Program) -> Warp:
     if tensor:
         methods = {
             "nearest": None,
-            "bilinear": warps.LINEAR_TENSOR if step.fill is None else warps.LINEAR_TENSOR_FILLED,
+            "bilinear": warps.LINEAR_TENSOR if _given_fill(step, program) is None else warps.LINEAR_TENSOR_FILLED,
         }
     if name not in methods:
         raise Unfusable(f"interpolation={name!r} on {program.form.value}")
