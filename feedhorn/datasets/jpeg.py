@@ -23,19 +23,25 @@ Room = Callable[[int], memoryview | None]
 
 
 def load_array(
-    path: StrPath, channels: int = 3, max_side: int | None = None, room: Room | None = None, **options: Any
+    path: StrPath,
+    channels: int = 3,
+    max_side: int | None = None,
+    room: Room | None = None,
+    content: bytes | None = None,
+    **options: Any,
 ) -> np.ndarray:
     """Return the pixels of `load_image` as a writable, C-contiguous uint8 array (H, W, C). Safe in threads.
 
-    `room(size)` may be asked for memory to decode into, and may decline.
+    `room(size)` may be asked for memory to decode into, and may decline. Given the file's `content`, `path` only
+    names it in errors.
     """
     try:
-        data = _read(path)
+        data = _read(path) if content is None else content
         if pixels := _plain_pixels(data, channels, max_side):
             return decode_jpeg(data, "RGB" if channels == 3 else "GRAY", buffer=room and room(pixels * channels))
     except (OSError, ValueError, LookupError, struct.error):
         pass  # load_image forgives more, and words the errors
-    return np.atleast_3d(np.array(decode_image(path, None, channels, max_side, **options)))
+    return np.atleast_3d(np.array(decode_image(path, content, channels, max_side, **options)))
 
 
 def _read(path: StrPath) -> bytes:

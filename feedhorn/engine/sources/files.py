@@ -12,6 +12,7 @@ from torchvision.datasets.folder import default_loader, pil_loader
 from feedhorn.datasets import ImageFiles, PathList, load_array
 from feedhorn.datasets.decode import reading
 from feedhorn.datasets.jpeg import Room
+from feedhorn.datasets.stores.protocol import ByteStore
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.protocol import NoSource
 from feedhorn.engine.sources.targets import Targets
@@ -27,6 +28,7 @@ class Files:
     decode: Callable[[str, Room | None], NDArray[np.uint8]]  # To a contiguous (H, W, C) array.
     recipe: str  # Everything but the file that decides the pixels. The disk cache's folders are named after it.
     root: str = ""
+    store: ByteStore | None = None  # With one, a path is only a name.
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -45,13 +47,13 @@ def names_digest(paths: Sequence[str], root: str) -> bytes:
 def from_image_files(dataset: ImageFiles, targets: Targets) -> Files:
     if dataset.loader is not None:
         raise NoSource(_OWN_LOADER)
-    options = dataset.decoding
+    options, store = dataset.decoding, getattr(dataset, "store", None)
 
     def decode(path: str, room: Room | None) -> NDArray[np.uint8]:
-        return load_array(path, room=room, **options)
+        return load_array(path, room=room, content=None if store is None else store.read(path), **options)
 
     recipe = f"load_image{tuple(options.values())} under {dataset.paths.root}"
-    return Files(dataset.paths, targets, dataset.channels, decode, recipe, dataset.paths.root)
+    return Files(dataset.paths, targets, dataset.channels, decode, recipe, dataset.paths.root, store)
 
 
 def from_torchvision(dataset: datasets.DatasetFolder, targets: Targets) -> Files:
