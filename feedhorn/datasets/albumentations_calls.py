@@ -54,10 +54,14 @@ def call_transform(transform: Callable[..., Any], image: Any) -> Any:
     return transform(image=image)["image"]
 
 
-def reseed(transform: Any, seed: int) -> None:
-    """Give an Albumentations object, and every step in it, one pair of generators that follow from `seed`.
+def reseed(transforms: Any, seed: int) -> None:
+    """Give an Albumentations object, or a list of them, one pair of generators that follow from `seed`.
 
-    It owns its generators, so forked copies would repeat one another. Its `set_random_seed` is no cure: that gives
-    every step the same stream, and two flips then always coincide.
+    Each owns its generators, so forked copies would repeat one another. Its `set_random_seed` is no cure: that gives
+    every step the same stream, and two flips then always coincide. So would two calls of this with one seed.
     """
-    transform.set_random_state(np.random.default_rng([seed, 2]), random.Random(f"albumentations {seed}"))
+    generators = np.random.default_rng([seed, 2]), random.Random(f"albumentations {seed}")
+    for transform in transforms if isinstance(transforms, list | tuple) else [transforms]:
+        # Releases without this method draw from the global generators.
+        if hasattr(transform, "set_random_state"):
+            transform.set_random_state(*generators)

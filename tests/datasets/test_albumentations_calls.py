@@ -36,11 +36,12 @@ def test_a_tensor_is_refused_because_its_channels_come_first():
         call_transform(A.HorizontalFlip(), torch.zeros(3, 4, 4))
 
 
-def test_reseeding_repeats_draws_and_keeps_steps_independent():
+@pytest.mark.parametrize("given", [lambda pipeline: pipeline, list])
+def test_reseeding_repeats_draws_and_keeps_steps_independent(given):
     flips = A.Compose([A.HorizontalFlip(), A.VerticalFlip()])
 
     def corners(seed):
-        reseed(flips, seed)
+        reseed(given(flips), seed)
         return [call_transform(flips, PIXELS)[0, 0, 0] for _ in range(60)]
 
     assert corners(1) == corners(1) != corners(2)

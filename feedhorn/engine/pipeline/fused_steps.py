@@ -1,4 +1,4 @@
-"""A run of fused steps, and the tensors or PIL images that it ends in."""
+"""A run of fused steps, and the tensors, arrays or PIL images that it ends in."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -17,11 +17,26 @@ from feedhorn.engine.pipeline.ops.erase import Erase
 
 
 class Form(Enum):
-    """What torchvision would be holding at some point of a pipeline."""
+    """What the steps' own library would be holding at some point of a pipeline."""
 
     PIL = "a PIL image"
     BYTES = "a uint8 tensor"
     FLOATS = "a float tensor"
+    # Height by width by channels, or height by width for grey images.
+    ARRAY = "a uint8 array"
+    FLOAT_ARRAY = "a float array"
+
+    @property
+    def is_float(self) -> bool:
+        return self in (Form.FLOATS, Form.FLOAT_ARRAY)
+
+    @property
+    def is_tensor(self) -> bool:
+        return self in (Form.BYTES, Form.FLOATS)
+
+    @property
+    def is_array(self) -> bool:
+        return self in (Form.ARRAY, Form.FLOAT_ARRAY)
 
 
 @dataclass(frozen=True)
@@ -39,14 +54,17 @@ class Program:
 
     def conversion(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each channel's scale and offset, in the result's type."""
-        dtype = np.float32 if self.form is Form.FLOATS else np.uint8
+        dtype = np.float32 if self.form.is_float else np.uint8
         return np.full(self.channels, self.scale, dtype), np.full(self.channels, self.offset, dtype)
 
     def samples(self, images: Images, rng: Draws) -> list[Any]:
-        """Finish images of any sizes, each as the type that torchvision would have returned."""
+        """Finish images of any sizes, each as the type that its library would have returned."""
         if self.form is Form.PIL:
             return pil_images(images)
         result = converted(images, *self.conversion())
         run(result.select(slice(None)), self.erasures, rng)
-        tensors = list(map(torch.from_numpy, arrays_of(result, self.conversion()[0].dtype)))
+        arrays = arrays_of(result, self.conversion()[0].dtype)
+        if self.form.is_array:
+            return [planes[0] if len(planes) == 1 else np.stack(list(planes), axis=2) for planes in arrays]
+        tensors = list(map(torch.from_numpy, arrays))
         return [tensor.as_subclass(tv_tensors.Image) for tensor in tensors] if self.wrapped else tensors
