@@ -12,6 +12,7 @@ from torchvision.transforms import autoaugment, v2
 from torchvision.transforms.v2 import functional as F
 
 from feedhorn.engine.pipeline.ops import policies
+from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 from tests.engine.helpers import SIZES, difference, fused, fused_with_parameters, noise, picture, pil
 
 channel_counts = pytest.mark.parametrize("channels", [1, 3])
@@ -205,7 +206,7 @@ def test_random_resized_crop(api, mode, channels):
 
 
 COLOUR = {
-    **{f"brightness {f}": lambda api, f=f: api.ColorJitter(brightness=(f, f)) for f in (0, 0.6, 1.7, 3.99, 4.5, 1e9)},
+    **{f"brightness {f}": lambda api, f=f: api.ColorJitter(brightness=(f, f)) for f in (0, 0.6, 1.7, 3.99, 4.5, 8e6)},
     **{f"contrast {f}": lambda api, f=f: api.ColorJitter(contrast=(f, f)) for f in (0.3, 1.8)},
     **{f"saturation {f}": lambda api, f=f: api.ColorJitter(saturation=(f, f)) for f in (0.3, 1.8)},
     **{f"hue {f}": lambda api, f=f: api.ColorJitter(hue=(f, f)) for f in (-0.5, -0.13, 0.002, 0.31)},
@@ -225,6 +226,13 @@ def test_colour(name, api, head, channels):
     # A hue exactly on one of Pillow's 255 steps may fall to either side, and a step is 6 levels.
     assert max(error.max() for error in found) <= (6 if name.startswith("hue") and not head else 1)
     assert max(error.mean() for error in found) <= 0.2
+
+
+def test_a_factor_that_overflows_in_pillow_is_fused_only_on_tensors():
+    step = v2.ColorJitter(brightness=(1e9, 1e9))
+    assert worst([v2.ToImage(), step], all_sizes(noise, 3)) == 0
+    with pytest.raises(Unfusable, match="so large"):
+        fused(step, [noise(4, 4)])
 
 
 @channel_counts

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedhorn.engine.cpu.kernels.table import SPARE_BYTES
+
 # Room to align the start, and for kernels that write whole vectors past the last pixel.
-_SLACK = 128
+_SLACK = 64 + SPARE_BYTES
 # Below this the allocator recycles memory by itself.
 _SMALL = 1 << 16
 # One type serves all sizes: ctypes takes long to make a new one.

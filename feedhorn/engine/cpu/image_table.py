@@ -9,12 +9,17 @@ from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.buffers import Buffers, address
 from feedhorn.engine.cpu.kernels import move, resample
+from feedhorn.engine.cpu.kernels.layout import lay_out
 from feedhorn.engine.cpu.kernels.table import (
     ADDRESS,
     COLUMNS,
     HEIGHT,
+    HIGH,
+    LOW,
     OWNED,
+    PADDED,
     PLANE,
+    READABLE,
     ROW,
     SIZE,
     SLOT,
@@ -57,8 +62,11 @@ class Images:
     def of_rows(cls, pixels: NDArray[np.uint8], rows: Ints, buffers: Buffers) -> "Images":
         """Some rows of an (N, C, H, W) array with any strides."""
         table = np.empty((len(rows), COLUMNS), np.int64)
-        table[:] = 0, *pixels.shape[2:], *pixels.strides[1:], 0, 0
-        table[:, ADDRESS] = rows * pixels.strides[0] + address(pixels)
+        start, spans = address(pixels), [(n - 1) * step for n, step in zip(pixels.shape, pixels.strides, strict=True)]
+        low = start + sum(span for span in spans if span < 0)
+        high = low + sum(map(abs, spans)) + 1 if pixels.size else low
+        table[:] = 0, *pixels.shape[2:], *pixels.strides[1:], 0, 0, low, high, READABLE
+        table[:, ADDRESS] = rows * pixels.strides[0] + start
         table[:, SLOT] = np.arange(len(table))
         return cls(table, pixels.shape[1], pixels, buffers)
 
@@ -70,11 +78,15 @@ class Images:
         table[:, PLANE] = np.where(entries[:, 3], entries[:, 1] * entries[:, 2], 1)
         table[:, STEP] = np.where(entries[:, 3], 1, channels)
         table[:, ROW] = table[:, STEP] * entries[:, 2]
+        table[:, LOW], table[:, HIGH] = entries[:, 0], entries[:, 0] + entries[:, 1] * entries[:, 2] * channels
         return cls(table, channels, holds, buffers)
 
     @classmethod
     def of_arrays(cls, arrays: Sequence[NDArray[np.uint8]], slots: Ints, buffers: Buffers) -> "Images":
-        """Contiguous (H, W, C) arrays of any sizes."""
+        """(H, W, C) arrays of bytes, of any sizes."""
+        arrays = [np.ascontiguousarray(pixels) for pixels in arrays]
+        if any(pixels.dtype != np.uint8 or pixels.shape[2:] != arrays[0].shape[2:] for pixels in arrays):
+            raise ValueError("A table's arrays must be uint8, with one channel count.")
         entries = np.array([(address(pixels), *pixels.shape[:2], 0) for pixels in arrays], np.int64)
         return cls.of_entries(entries, slots, arrays[0].shape[2], arrays, buffers)
 
@@ -90,8 +102,8 @@ class Images:
 
     @property
     def sizes(self) -> Ints:
-        """(N, 2): each image's height and width."""
-        return self._table[:, SIZE]
+        """(N, 2): each image's height and width now. Later steps do not change this array."""
+        return self._table[:, SIZE].copy()
 
     @property
     def slots(self) -> Ints:
@@ -132,44 +144,36 @@ class Images:
             self._table[chosen] = part.table
             self.holds = (self.holds, part.holds)
 
-    def layout(self, sizes: Ints, itemsize: int = 1) -> tuple[Ints, int]:
-        """The table of planar images that follow one another from address 0, and the bytes that they take."""
+    def over(self, sizes: Ints, itemsize: int, memory: object, start: int, size: int, access: int) -> "Images":
+        """Planar images with these images' slots, one after another in the `size` bytes that `memory` holds."""
         table = np.empty((len(sizes), COLUMNS), np.int64)
-        table[:, SIZE] = sizes
-        table[:, STEP:SLOT] = itemsize, 1
         table[:, SLOT] = self.slots
-        table[:, ROW] = row = sizes[:, 1] * itemsize
-        table[:, PLANE] = plane = row * sizes[:, 0]
-        lengths = plane * self.channels
-        ends = lengths.cumsum()
-        table[:, ADDRESS] = ends - lengths
-        return table, int(ends[-1])
+        lay_out(table, sizes, self.channels, itemsize, start, size, access)
+        return Images(table, self.channels, memory, self.buffers)
 
     def blank(self, sizes: Ints, itemsize: int = 1) -> "Images":
         """Unwritten planar images in a new buffer, which is their `holds`."""
-        table, size = self.layout(sizes, itemsize)
-        memory, start = self.buffers.take(size)
-        table[:, ADDRESS] += start
-        return Images(table, self.channels, memory, self.buffers)
+        size = max(int(sizes[:, 0] @ sizes[:, 1]) * self.channels * itemsize, 0)
+        return self.over(sizes, itemsize, *self.buffers.take(size), size, PADDED)
 
     def become(self, other: "Images") -> None:
         self._table, self.holds, self._resize = other._table, other.holds, None
 
-    def copy_into(self, target: Ints) -> None:
-        move.convert(self.table, target, 0, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
+    def copy_into(self, target: "Images") -> None:
+        move.convert(self, target, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
 
     def copy(self) -> "Images":
         result = self.blank(self.sizes)
-        self.copy_into(result.table)
+        self.copy_into(result)
         return result
 
-    def own(self) -> Ints:
-        """Make every image contiguous, planar and free to change in place; return the table."""
+    def own(self) -> "Images":
+        """Make every image contiguous, planar and free to change in place."""
         self.change(self.table[:, OWNED] == 0, lambda part: part.become(part.copy()))
-        return self._table
+        return self
 
     def crop(self, corners: Ints, sizes: Ints | tuple[int, int]) -> None:
-        """Keep a window of each image. The caller has checked that it lies inside."""
+        """Keep a window of each image."""
         table = self._table
         if self._resize is None:
             table[:, ADDRESS] += corners[:, 0] * table[:, ROW] + corners[:, 1] * table[:, STEP]
@@ -199,7 +203,7 @@ class Images:
     def _run_resize(self, pending: _Resize) -> None:
         self._resize = None
         method, before, after, corners, flipped = pending
-        sizes = self.sizes.copy()
+        sizes = self.sizes
         self._table[:, SIZE] = before
         if (before == after).all():
             self.crop(corners, sizes)
@@ -217,7 +221,7 @@ class Images:
         axes = np.stack([self.sizes.T, after.T, corners.T, sizes.T, flipped.T], axis=2).copy()
         vertical, horizontal = (resample.resize_taps(method, axis) for axis in axes)
         result, exact = self.blank(sizes), method == resample.BICUBIC
-        resample.filter_images(self._table, result.table, self.channels, *vertical, *horizontal, exact)
+        resample.filter_images(self, result, self.channels, *vertical, *horizontal, exact)
         self.become(result)
 
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from feedhorn.engine.cpu.buffers import address, memory_at
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels import move
-from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, STEP, WIDTH
+from feedhorn.engine.cpu.kernels.bounds import readable_table
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, SIZE, STEP, WIDTH, WRITABLE
 
 # Each channel's scale and offset, in the result's type.
 Conversion = tuple[NDArray[Any], NDArray[Any]]
@@ -21,13 +22,13 @@ class Stack:
     """Images of one size as (N, C, H, W) tensors. What has not been written is written as it is asked for, in order."""
 
     def __init__(self, images: Images, conversion: Conversion, pin: bool, at_once: int) -> None:
-        self._source, self._holds, self._buffers, self._pin = images.table, images.holds, images.buffers, pin
-        self._conversion = conversion
-        self._shape = (images.channels, *images.sizes[0].tolist())
-        first = images.select(slice(at_once))
-        self._layout, self._size = first.layout(first.sizes, self._conversion[0].itemsize)
-        self._start = self._stop = self._address = 0
+        self._source: Images | None = images.select(slice(None))
+        self._conversion, self._pin, self._at_once = conversion, pin, at_once
+        self._shape = (images.channels, *images.table[0, SIZE].tolist())
+        self._sizes = np.tile(self._shape[1:], (min(at_once, len(images)), 1))
+        self._start = self._stop = 0
         self._written: Any = None
+        self._target: Images | None = None
 
     def __getitem__(self, rows: slice) -> Tensor:
         if rows.stop > self._stop:
@@ -37,30 +38,31 @@ class Stack:
         return part if self._pin else torch.from_numpy(part)
 
     def write(self, start: int) -> None:
-        self._start, self._stop, self._written = start, start + len(self._layout), None
-        source, (scale, offset) = self._source[start : self._stop], self._conversion
-        shape = (len(source), *self._shape)
+        assert self._source is not None, "Every image has been written."
+        self._start, self._stop, self._written, self._target = start, start + self._at_once, None, None
+        source, (scale, offset) = self._source.select(slice(start, self._stop)), self._conversion
+        shape, sizes = (len(source), *self._shape), self._sizes[: len(source)]
         if self._pin:
             # torch's allocator knows when a copy from the buffer has finished; the pool would not.
-            self._written = torch.empty(shape, dtype=getattr(torch, scale.dtype.name), pin_memory=True)
-            self._address = self._written.data_ptr()
+            self._written = pinned = torch.empty(shape, dtype=getattr(torch, scale.dtype.name), pin_memory=True)
+            self._target = source.over(sizes, scale.itemsize, pinned, pinned.data_ptr(), pinned.nbytes, WRITABLE)
         else:
-            memory, self._address = self._buffers.take(self._size)
-            self._written = np.ndarray(shape, scale.dtype, memory)
-        move.convert(source, self._layout, self._address, scale, offset)
+            self._target = source.blank(sizes, scale.itemsize)
+            self._written = np.ndarray(shape, scale.dtype, self._target.holds)
+        move.convert(source, self._target, scale, offset)
         if self._stop >= len(self._source):
-            self._holds = None
+            self._source = None
 
     def written(self) -> Images:
-        table = self._layout.copy()
-        table[:, ADDRESS] += self._address
-        return Images(table, self._shape[0], self._written, self._buffers)
+        """What the last `write` wrote, for steps that work on it in place."""
+        assert self._target is not None, "No image has been written."
+        return self._target.select(slice(None))
 
 
 def converted(images: Images, scale: NDArray[Any], offset: NDArray[Any]) -> Images:
     """`images * scale + offset` in the type of `scale`, as planar images of any sizes in one new buffer."""
     result = images.blank(images.sizes, scale.itemsize)
-    move.convert(images.table, result.table, 0, scale, offset)
+    move.convert(images, result, scale, offset)
     return result
 
 
@@ -78,7 +80,7 @@ def pil_images(images: Images) -> list[Image.Image]:
     interleaved = (table[:, STEP] == channels) & (table[:, ROW] > 0) & ((table[:, PLANE] == 1) | (channels == 1))
     images.change(~interleaved, _interleave)
     mode, result = "RGB" if channels == 3 else "L", []
-    for start, height, width, row in images.table[:, [ADDRESS, HEIGHT, WIDTH, ROW]].tolist():
+    for start, height, width, row in readable_table(images)[:, [ADDRESS, HEIGHT, WIDTH, ROW]].tolist():
         data: Any = memory_at(start, (height - 1) * row + width * channels)
         result.append(Image.frombytes(mode, (width, height), data, "raw", mode, row))
     return result
@@ -88,5 +90,5 @@ def _interleave(images: Images) -> None:
     result = images.blank(images.sizes)
     result.table[:, ROW] *= images.channels
     result.table[:, [PLANE, STEP, OWNED]] = 1, images.channels, 0
-    images.copy_into(result.table)
+    images.copy_into(result)
     images.become(result)

@@ -1,4 +1,4 @@
 """Serial, GIL-free Numba kernels over tables of images (see `table`).
 
-Kernels check no bounds: `feedhorn.engine.cpu.image_table` validates the geometry before it calls them.
+A kernel's body checks no bounds. It declares what it assumes, and `bounds` checks that before every call.
 """

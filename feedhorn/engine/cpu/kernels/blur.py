@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.jit import helper, kernel, pointer
+from feedhorn.engine.cpu.kernels.bounds import each, kernel, reads, writes
+from feedhorn.engine.cpu.kernels.jit import helper, pointer
 from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, traced
 from feedhorn.engine.cpu.kernels.strips import LANES, MOST_NARROW_TAPS, WEIGHT_BITS, filter_rows, narrow
-from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, WIDTH, Floats, Ints
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, SIZE, WIDTH, Floats, Ints
 
 # Beyond this many deviations a Gaussian holds less than a tenth of a grey level.
 _REACH = 3.6
@@ -33,9 +34,12 @@ def _copy_run(code: Code, source: Lanes, target: Lanes) -> None:
     code.load(source, LANES).store(target)
 
 
-@kernel
+def _radii_fit(source: Ints, target: Ints, channels: int, y_radius: int, x_radius: int, sigmas: Floats) -> bool:
+    return bool(min(y_radius, x_radius) >= 0 and (source[:, SIZE] > (y_radius, x_radius)).all() and (sigmas >= 0).all())
+
+
+@kernel(source=reads(overrun=31), target=writes(like="source", overrun=31), sigmas=each(), needs=_radii_fit)
 def blur(source: Ints, target: Ints, channels: int, y_radius: int, x_radius: int, sigmas: Floats) -> None:
-    """The radii must be shorter than the sides. Reads and writes up to 31 bytes past the end of each image."""
     tallest, widest = 0, 0
     for i in range(len(source)):
         tallest, widest = max(tallest, source[i, HEIGHT]), max(widest, source[i, WIDTH])

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy import float32 as f32
 
-from feedhorn.engine.cpu.kernels.jit import kernel, pointer
+from feedhorn.engine.cpu.kernels.bounds import each, kernel, reads, writes
+from feedhorn.engine.cpu.kernels.jit import pointer
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, WIDTH, Floats, Ints
 
 POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE = range(4)
 
 
-@kernel
+@kernel(images=writes(), amounts=each())
 def remap(images: Ints, channels: int, curve: int, amounts: Floats) -> None:
     """Pass each plane through a tone curve. The amount is the bits to keep, or the threshold to invert from."""
     levels, counts = np.empty(256, np.uint8), np.empty(256, np.int64)
@@ -47,11 +48,12 @@ def remap(images: Ints, channels: int, curve: int, amounts: Floats) -> None:
                 plane[x] = levels[plane[x]]
 
 
-@kernel
-def sharpen(source: Ints, target: Ints, channels: int, factors: Floats) -> None:
+@kernel(source=reads(), target=writes(like="source"), factors=each())
+def sharpen(source: Ints, target: Ints, channels: int, factors: Floats, rounds: bool) -> None:
     """Blend each image with its 3 by 3 smoothing. `target` starts as a copy of `source`, and keeps its border."""
+    half = f32(0.5 * rounds)
     for i in range(len(source)):
-        height, width, factor = source[i, HEIGHT], source[i, WIDTH], f32(factors[i])
+        height, width, factor = source[i, HEIGHT], source[i, WIDTH], f32(min(factors[i], 1e6))
         for channel in range(channels):
             for y in range(1, height - 1):
                 offset = (channel * height + y) * width
@@ -62,5 +64,5 @@ def sharpen(source: Ints, target: Ints, channels: int, factors: Floats) -> None:
                     total = above[x - 1] + above[x] + above[x + 1] + row[x - 1] + row[x + 1]
                     total += below[x - 1] + below[x] + below[x + 1]
                     smooth = np.floor((f32(np.int32(total)) + f32(5) * f32(row[x])) * f32(1 / 13) + f32(0.5))
-                    value = smooth + factor * (f32(row[x]) - smooth)
+                    value = smooth + factor * (f32(row[x]) - smooth) + half
                     result[x] = np.uint8(min(max(np.int32(value), np.int32(0)), np.int32(255)))

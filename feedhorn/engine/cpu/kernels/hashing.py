@@ -6,8 +6,9 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.jit import brief_kernel, helper, kernel, pointer
-from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, WIDTH, Floats, Ints
+from feedhorn.engine.cpu.kernels.bounds import array, each, kernel, per_channel, writes
+from feedhorn.engine.cpu.kernels.jit import helper, pointer
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Floats, Ints
 
 Singles = NDArray[np.float32]
 
@@ -21,7 +22,7 @@ def _mix(state: Any) -> Any:
     return state ^ (state >> u64(31))
 
 
-@brief_kernel
+@kernel(keys=array(None), nogil=False)
 def uniform(keys: Ints, stream: int, count: int) -> Floats:
     """`count` rows of numbers in [0, 1), with a column for each key."""
     values = np.empty((count, len(keys)), np.float64)
@@ -33,7 +34,18 @@ def uniform(keys: Ints, stream: int, count: int) -> Floats:
     return values
 
 
-@kernel
+def _adjacent(target: Ints, *_: object) -> bool:
+    return bool((target[:, STEP] == 4).all())
+
+
+@kernel(
+    target=writes(planar=False, type_of="quantiles"),
+    seeds=each(),
+    quantiles=array(1 << 16),
+    scale=per_channel(),
+    offset=per_channel(),
+    needs=_adjacent,
+)
 def fill_noise(target: Ints, seeds: Floats, quantiles: Singles, scale: Singles, offset: Singles) -> None:
     """Fill planar float images from a distribution's 65,536 quantiles, scaled and shifted channel by channel."""
     for i in range(len(target)):

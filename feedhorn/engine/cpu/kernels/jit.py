@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -12,10 +10,9 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from feedhorn.engine.cpu.kernels.stored_code import StoredCode
 
-# Numba's cache misses an edit to a helper in another file, so cache entries are named after all the kernels' sources.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 if hasattr(os, "register_at_fork"):
     # A child forked in the middle of a compile would wait for this lock for ever.
@@ -26,19 +23,13 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Function, nogil: bool = True) -> Function:
-    """Compile a function that Python calls, at its first call, and keep the result on disk."""
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    compiled = numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)(function)
+def compiled(function: Function, nogil: bool = True) -> Any:
+    """Compile a function at its first call, and keep the result on disk. This checks nothing: see `bounds.kernel`."""
+    dispatcher = numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)(function)
     # Where neither the package nor the home folder is writable, each process compiles for itself.
-    with contextlib.suppress(RuntimeError):
-        compiled.enable_caching()
-    return cast(Function, compiled)
-
-
-def brief_kernel(function: Function) -> Function:
-    """A kernel that keeps the GIL: getting it back from another thread would take longer than the work."""
-    return kernel(function, nogil=False)
+    with contextlib.suppress(RuntimeError, OSError):
+        dispatcher._cache = StoredCode(function)
+    return dispatcher
 
 
 def helper(function: Function) -> Function:

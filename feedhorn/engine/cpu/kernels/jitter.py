@@ -5,7 +5,7 @@ Pillow and torchvision's tensor code round differently, so the kernel takes `ten
 
 from numpy import float32, int16, int32, uint8, uint16
 
-from feedhorn.engine.cpu.kernels.jit import kernel
+from feedhorn.engine.cpu.kernels.bounds import each, kernel, writes
 from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, traced
 from feedhorn.engine.cpu.kernels.table import ADDRESS, PLANE, Floats, Ints
 
@@ -26,13 +26,13 @@ def _write(code: Code, planes: list[Lanes], start: Lanes, plane: Lanes, left: La
         levels.clip_to(uint8).store_first(start + plane * channel, left)
 
 
-def _blend(base: Lanes, levels: Lanes, factor: Lanes, exact: bool) -> Lanes:
-    """`base + (levels - base) * factor`, rounded down. In 16 bits, the odd pixel is a level out."""
+def _blend(base: Lanes, levels: Lanes, factor: Lanes, half: Lanes, exact: bool) -> Lanes:
+    """`base + (levels - base) * factor + half`, rounded down. In 16 bits, the odd pixel is a level out."""
     if exact:
-        return ((levels.to(float32) - base) * factor + base).to(int32)
+        return ((levels.to(float32) - base) * factor + base + half).to(int32)
     # In 16ths of a level. The factor is rounded up, so that a whole product is not cut to the number below.
     scaled = (levels - base << 7).times_high((factor * 8192 + 0.999).to(int16))
-    return scaled + (base.to(int16) << 4) >> 4
+    return scaled + (base.to(int16) << 4) + (half * 16).to(int16) >> 4
 
 
 def _luma(colours: list[Lanes], tensor: Lanes) -> Lanes:
@@ -48,15 +48,17 @@ def _grey_total(code: Code, start: Lanes, plane: Lanes, left: Lanes, tensor: Lan
 
 
 @traced
-def _scale_about(code: Code, start: Lanes, left: Lanes, base: Lanes, factor: Lanes, exact: bool) -> None:
-    _blend(base, code.load(start, _RUN).to(int16), factor, exact).clip_to(uint8).store_first(start, left)
+def _scale_about(code: Code, start: Lanes, left: Lanes, base: Lanes, factor: Lanes, half: Lanes, exact: bool) -> None:
+    _blend(base, code.load(start, _RUN).to(int16), factor, half, exact).clip_to(uint8).store_first(start, left)
 
 
 @traced
-def _saturate(code: Code, start: Lanes, plane: Lanes, left: Lanes, factor: Lanes, tensor: Lanes, exact: bool) -> None:
+def _saturate(
+    code: Code, start: Lanes, plane: Lanes, left: Lanes, factor: Lanes, half: Lanes, tensor: Lanes, exact: bool
+) -> None:
     colours = _read(code, start, plane)
     grey = _luma(colours, tensor)
-    _write(code, [_blend(grey, levels, factor, exact) for levels in colours], start, plane, left)
+    _write(code, [_blend(grey, levels, factor, half, exact) for levels in colours], start, plane, left)
 
 
 def _quotient(top: Lanes, factor: float, bottom: Lanes) -> Lanes:
@@ -88,9 +90,14 @@ def _shift_hue(code: Code, start: Lanes, plane: Lanes, left: Lanes, turn: Lanes,
     _write(code, [top - depth.times_high(share) >> 8 for share in shares], start, plane, left)
 
 
-@kernel
-def enhance(images: Ints, channels: int, steps: Ints, factors: Floats, tensor: bool, exact: bool) -> None:
-    """Apply each image's own sequence of steps, rewriting up to 31 bytes past its end. Saturation 0 is grey."""
+def _paired(images: Ints, channels: int, steps: Ints, factors: Floats, *_: object) -> bool:
+    return steps.shape == factors.shape
+
+
+@kernel(images=writes(overrun=31), steps=each(None), factors=each(None), needs=_paired)
+def enhance(images: Ints, channels: int, steps: Ints, factors: Floats, tensor: bool, exact: bool, rounds: bool) -> None:
+    """Apply each image's own sequence of steps. Saturation 0 is grey. Unless it `rounds`, a blend is cut down."""
+    half = 0.5 * rounds
     for i in range(len(images)):
         start, count = images[i, ADDRESS], images[i, PLANE]
         for j in range(steps.shape[1]):
@@ -106,15 +113,15 @@ def enhance(images: Ints, channels: int, steps: Ints, factors: Floats, tensor: b
                 base = total / count if tensor else int(total / count + 0.5)
                 for x in range(0, channels * count, _RUN):
                     if wide:
-                        _scale_about(start + x, channels * count - x, base, amount, True)
+                        _scale_about(start + x, channels * count - x, base, amount, half, True)
                     else:
-                        _scale_about(start + x, channels * count - x, base, amount, False)
+                        _scale_about(start + x, channels * count - x, base, amount, half, False)
             elif step == SATURATION and channels == 3:
                 for x in range(0, count, _RUN):
                     if wide:
-                        _saturate(start + x, count, count - x, amount, int(tensor), True)
+                        _saturate(start + x, count, count - x, amount, half, int(tensor), True)
                     else:
-                        _saturate(start + x, count, count - x, amount, int(tensor), False)
+                        _saturate(start + x, count, count - x, amount, half, int(tensor), False)
             elif step == HUE and channels == 3:
                 turn = int(amount % 1.0 * 6 * _SECTOR + 0.5) if tensor else int(amount * 255) % 256
                 for x in range(0, count, _RUN):

@@ -4,9 +4,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.jit import helper, kernel, pointer
+from feedhorn.engine.cpu.kernels.bounds import each, kernel, per_channel, reads, writes
+from feedhorn.engine.cpu.kernels.jit import helper, pointer
 from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, fence, prefetch, traced
-from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Ints
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, SIZE, STEP, WIDTH, Ints
 
 EDGE, REFLECT, SYMMETRIC = range(3)
 BLOCK = 16
@@ -28,12 +29,19 @@ def convert_block(
         values.store(target)
 
 
-@kernel
-def convert(source: Ints, target: Ints, base: int, scale: NDArray[Any], offset: NDArray[Any]) -> None:
-    """Write `source * scale + offset`, channel by channel.
+def _bytes_or_floats(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> bool:
+    return scale.dtype.char in "Bf" and scale.dtype == offset.dtype
 
-    The source is bytes. The target has the type of `scale`, and its addresses count from `base`.
-    """
+
+@kernel(
+    source=reads(planar=False),
+    target=writes(planar=False, like="source", type_of="scale"),
+    scale=per_channel(),
+    offset=per_channel(),
+    needs=_bytes_or_floats,
+)
+def convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> None:
+    """Write `source * scale + offset`, channel by channel. Bytes are copied as they are."""
     size, total = scale.itemsize, 0
     for i in range(len(source)):
         total += source[i, HEIGHT] * source[i, WIDTH] * size * len(scale)
@@ -48,7 +56,7 @@ def convert(source: Ints, target: Ints, base: int, scale: NDArray[Any], offset: 
         blocks = target_step == size and width >= BLOCK and (abs(step) == 1 or abs(step) == 3)
         for channel in range(len(scale)):
             start = source[i, ADDRESS] + channel * source[i, PLANE]
-            end = base + target[i, ADDRESS] + channel * target[i, PLANE]
+            end = target[i, ADDRESS] + channel * target[i, PLANE]
             times, plus = scale[channel], offset[channel]
             for _ in range(height):
                 for block in range(0, width if blocks else 0, BLOCK):
@@ -70,7 +78,11 @@ def convert(source: Ints, target: Ints, base: int, scale: NDArray[Any], offset: 
     fence()
 
 
-@kernel
+def _adjacent(target: Ints, values: NDArray[Any]) -> bool:
+    return bool((target[:, STEP] == values.itemsize).all())
+
+
+@kernel(target=writes(planar=False, type_of="values"), values=per_channel(), needs=_adjacent)
 def fill(target: Ints, values: NDArray[Any]) -> None:
     """Set each plane of planar images to its value."""
     for i in range(len(target)):
@@ -94,7 +106,11 @@ def _mirror(position: int, size: int, mode: int) -> int:
     return position if position < size else period - position - (0 if mode == REFLECT else 1)
 
 
-@kernel
+def _borders_fit(target: Ints, channels: int, borders: Ints, mode: int) -> bool:
+    return bool((borders >= 0).all() and (borders[:, :2] < target[:, SIZE] - borders[:, 2:]).all())
+
+
+@kernel(target=writes(), borders=each(4), needs=_borders_fit)
 def extend_edges(target: Ints, channels: int, borders: Ints, mode: int) -> None:
     """Fill the borders (top, left, bottom, right) of contiguous planar images from the pixels inside them."""
     for i in range(len(target)):

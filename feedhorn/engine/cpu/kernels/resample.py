@@ -5,11 +5,13 @@ both passes are the same vector operation and the result comes out planar.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.jit import helper, kernel, pointer
+from feedhorn.engine.cpu.kernels.bounds import each, kernel, reads, writes
+from feedhorn.engine.cpu.kernels.jit import compiled, helper, pointer
 from feedhorn.engine.cpu.kernels.lanes import prefetch
 from feedhorn.engine.cpu.kernels.strips import (
     BLOCK,
@@ -30,7 +32,11 @@ _ONE = 1 << WEIGHT_BITS
 Weights = NDArray[np.int32]
 
 
-@kernel
+def _lengths_fit(method: int, axes: Ints) -> bool:
+    return bool((axes >= (1, 1, 0, 1, 0)).all() and axes.max(initial=0) < 1 << 30)
+
+
+@kernel(axes=each(5), needs=_lengths_fit)
 def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
     """Weights along one axis, for each image.
 
@@ -98,11 +104,43 @@ def _transpose_strip(rows: Ints, offset: int, length: int, target: int) -> None:
                 column[x * LANES] = row[x]
 
 
-@kernel
+@helper
+def _axis_fits(firsts: Ints, weights: Weights, i: int, size: int, count: int) -> bool:
+    if count >= firsts.shape[1] or not 0 < firsts[i, 0] <= size or firsts[i, 0] * count > weights.shape[1]:
+        return False
+    low, high = min(firsts[i, 1], firsts[i, count]), max(firsts[i, 1], firsts[i, count])
+    fits = (low >= 0) & (high <= size - firsts[i, 0])
+    for x in range(count):
+        fits &= (low <= firsts[i, 1 + x]) & (firsts[i, 1 + x] <= high)
+    return fits
+
+
+@partial(compiled, nogil=False)
+def _taps_fit(
+    source: Ints, target: Ints, channels: int, ys: Ints, y_weights: Weights, xs: Ints, x_weights: Weights, exact: bool
+) -> bool:
+    """Whether the source is planar or interleaved, and each output's taps lie in it, between those of the two ends."""
+    fits = True
+    for i in range(len(source)):
+        fits &= (source[i, STEP] == 1) | ((source[i, STEP] == channels) & (source[i, PLANE] == 1))
+        fits &= _axis_fits(ys, y_weights, i, source[i, HEIGHT], target[i, HEIGHT])
+        fits &= _axis_fits(xs, x_weights, i, source[i, WIDTH], target[i, WIDTH])
+    return fits
+
+
+@kernel(
+    source=reads(planar=False),
+    target=writes(overrun=31),
+    ys=each(None),
+    y_weights=each(None),
+    xs=each(None),
+    x_weights=each(None),
+    needs=_taps_fit,
+)
 def filter_images(
     source: Ints, target: Ints, channels: int, ys: Ints, y_weights: Weights, xs: Ints, x_weights: Weights, exact: bool
 ) -> None:
-    """Filter planar or interleaved images into planar ones, writing up to 31 bytes past the end of each.
+    """Filter planar or interleaved images into planar ones.
 
     Negative weights need `exact`, which is Pillow's arithmetic. Otherwise short filters are summed in 16 bits: the
     first pass errs only downwards and the second only upwards, so the result stays within one level of the exact one.

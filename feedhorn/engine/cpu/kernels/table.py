@@ -18,7 +18,16 @@ STEP = 5
 OWNED = 6
 # The image's place in its job, for error messages.
 SLOT = 7
-COLUMNS = 8
+# The first address of the memory behind the image, the first beyond it, and what may be done there. They are set where
+# a table is made, and no operation changes them.
+LOW = 8
+HIGH = 9
+ACCESS = 10
+COLUMNS = 11
+
+# Padded memory is writable, and is followed by `SPARE_BYTES` for kernels that work on whole vectors.
+READABLE, WRITABLE, PADDED = range(3)
+SPARE_BYTES = 32
 
 SIZE = slice(HEIGHT, WIDTH + 1)
 

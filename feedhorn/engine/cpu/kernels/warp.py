@@ -6,7 +6,8 @@ import numpy as np
 from numpy import float32, int32, uint8
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.jit import kernel, pointer
+from feedhorn.engine.cpu.kernels.bounds import each, kernel, per_channel, reads, writes
+from feedhorn.engine.cpu.kernels.jit import pointer
 from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, traced
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, WIDTH, Floats, Ints
 
@@ -15,7 +16,7 @@ LINEAR, CUBIC, LINEAR_TENSOR, LINEAR_TENSOR_FILLED = range(4)
 _RUN = 8
 
 
-@kernel
+@kernel(source=reads(), target=writes(like="source"), matrices=each(6), fill=per_channel())
 def warp_nearest(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8], bits: int) -> None:
     """Positions are fixed-point numbers with `bits` places: Pillow's 16 give Pillow's ties."""
     one = float(1 << bits)
@@ -94,7 +95,7 @@ def _warp_run(
         result.to(int32).clip_to(uint8).store_first(target + plane, left)
 
 
-@kernel
+@kernel(source=reads(overrun=3), target=writes(like="source", overrun=_RUN), matrices=each(6), fill=per_channel())
 def warp_smooth(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8], method: int) -> None:
     colour, channels = np.int64(fill.ctypes.data), len(fill)
     for i in range(len(source)):

@@ -38,9 +38,9 @@ class Warp:
         source, result = images.own(), images.blank(images.sizes)
         fill = np.full(images.channels, self.fill, np.uint8)
         if self.method is None:
-            warp.warp_nearest(source, result.table, matrices, fill, 32 if self.tensor else 16)
+            warp.warp_nearest(source, result, matrices, fill, 32 if self.tensor else 16)
         else:
-            warp.warp_smooth(source, result.table, matrices, fill, self.method)
+            warp.warp_smooth(source, result, matrices, fill, self.method)
         images.become(result)
 
 

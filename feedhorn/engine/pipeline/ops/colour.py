@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from feedhorn.engine.cpu.draws import Draws, between
 from feedhorn.engine.cpu.image_table import Images
@@ -11,10 +12,13 @@ from feedhorn.engine.cpu.kernels.table import OWNED, PLANE, Floats, Ints
 from feedhorn.engine.pipeline.ops.base import Op
 from feedhorn.engine.pipeline.ops.geometry import Range
 
+# Every enhancement of Pillow's is a blend, which some versions round and others cut down. Tensors are always cut down.
+BLEND_ROUNDS = Image.blend(Image.new("L", (1, 1), 0), Image.new("L", (1, 1), 1), 0.75).getpixel((0, 0)) == 1
+
 
 def enhance(images: Images, steps: Ints, factors: Floats, tensor: bool, exact: bool = False) -> None:
     """`steps` and `factors` have a row for each image."""
-    jitter.enhance(images.own(), images.channels, steps.copy(), factors.copy(), tensor, exact)
+    jitter.enhance(images.own(), images.channels, steps, factors, tensor, exact, BLEND_ROUNDS and not tensor)
 
 
 def remap(images: Images, curve: int, amounts: Floats, tensor: bool) -> None:
@@ -23,9 +27,9 @@ def remap(images: Images, curve: int, amounts: Floats, tensor: bool) -> None:
     colour.remap(images.own(), images.channels, curve, amounts)
 
 
-def sharpen(images: Images, factors: Floats) -> None:
+def sharpen(images: Images, factors: Floats, tensor: bool) -> None:
     source, result = images.own(), images.copy()
-    colour.sharpen(source, result.table, images.channels, factors)
+    colour.sharpen(source, result, images.channels, factors, BLEND_ROUNDS and not tensor)
     images.become(result)
 
 
@@ -33,6 +37,10 @@ def sharpen(images: Images, factors: Floats) -> None:
 class ColorJitter(Op):
     ranges: tuple[Range | None, ...]  # Brightness, contrast, saturation and hue.
     tensor: bool
+
+    def __post_init__(self) -> None:
+        if not self.tensor and any(bounds and bounds[1] * 256 > 1 << 31 for bounds in self.ranges):
+            raise ValueError("a factor so large that Pillow's result depends on the processor")
 
     def draw(self, rng: Draws, sizes: Ints) -> tuple[Ints, Floats]:
         fractions = rng.uniform(8)
@@ -80,5 +88,5 @@ class GaussianBlur(Op):
         sizes = images.sizes
         images.require((sizes > self.radii).all(axis=1), f"GaussianBlur needs sides longer than its radii {self.radii}")
         source, result = images.own(), images.blank(sizes)
-        blur.blur(source, result.table, images.channels, *self.radii, sigmas)
+        blur.blur(source, result, images.channels, *self.radii, sigmas)
         images.become(result)

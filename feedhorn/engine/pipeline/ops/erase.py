@@ -48,7 +48,7 @@ class Erase(Op):
         inside.crop(corners, boxes)
         value = np.full(images.channels, self.value, np.float32 if self.floats else np.uint8)
         if self.deviation is None:
-            move.fill(inside.table, value)
+            move.fill(inside, value)
         else:
             deviation = np.full(images.channels, self.deviation, np.float32)
-            hashing.fill_noise(inside.table, seeds, _normal_quantiles(), deviation, value.astype(np.float32))
+            hashing.fill_noise(inside, seeds, _normal_quantiles(), deviation, value.astype(np.float32))

@@ -39,10 +39,10 @@ def _pad(images: Images, borders: Ints, fill: tuple[int, ...], mode: str) -> Non
     inside.crop(borders[:, :2], images.sizes)
     edges = PAD_MODES[mode]
     if edges is None:
-        move.fill(padded.table, np.full(images.channels, fill, np.uint8))
-    images.copy_into(inside.table)
+        move.fill(padded, np.full(images.channels, fill, np.uint8))
+    images.copy_into(inside)
     if edges is not None:
-        move.extend_edges(padded.table, images.channels, borders, edges)
+        move.extend_edges(padded, images.channels, borders, edges)
     images.become(padded)
 
 

@@ -57,7 +57,7 @@ class Policy(Op):
             # Exact, because a later Posterize, Solarize or Equalize can turn one level into many.
             images.change(chosen, partial(enhance, exact=True), steps, 1 + amounts[chosen, None], self.warp.tensor)
             chosen = names == _SHARPNESS
-            images.change(chosen, sharpen, 1 + amounts[chosen])
+            images.change(chosen, sharpen, 1 + amounts[chosen], self.warp.tensor)
             # Inverting is solarising from the threshold 0, which is its magnitude.
             curves = np.where(names == _INVERT, _SOLARIZE, names) - _POSTERIZE
             for curve in (colour.POSTERIZE, colour.SOLARIZE, colour.AUTOCONTRAST, colour.EQUALIZE):
