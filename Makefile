@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint gpu-check setup
 
 demo: setup
 	$(BIN)/feedhorn demo
@@ -14,6 +14,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: setup
+	$(BIN)/python -m benchmarks.gpu_check
 
 setup: .venv/installed
 

@@ -25,8 +25,13 @@ from feedhorn.engine.cpu.kernels.table import (
     SLOT,
     STEP,
     WIDTH,
+    Floats,
     Ints,
 )
+from feedhorn.engine.cpu.overlay import Overlay
+
+# Writes a warp, given the source, the result and the matrices.
+Sampler = Callable[["Images", "Images", Floats], object]
 
 # From this version on, Pillow resizes vertically first where an image loses over twice as many rows as columns.
 _PILLOW_CHOOSES_ORDER = int(PIL.__version__.split(".")[0]) >= 13
@@ -50,6 +55,9 @@ class _Resize(NamedTuple):
 
 class Images:
     """Images of any sizes with one channel count. `holds` keeps alive whatever the table points into."""
+
+    # What lies on the images. It is told once of each crop, flip, transpose, resize, pad and warp.
+    overlay: Overlay | None = None
 
     def __init__(self, table: Ints, channels: int, holds: Any, buffers: Buffers) -> None:
         self._table = table
@@ -113,7 +121,10 @@ class Images:
     def table(self) -> Ints:
         """The table, with no work pending."""
         if self._resize is not None:
+            # The overlay has heard of this resize, and must not hear of the steps that carry it out.
+            overlay, self.overlay = self.overlay, None
             self._run_resize(self._resize)
+            self.overlay = overlay
         return self._table
 
     def require(self, fits: Any, requirement: str) -> None:
@@ -125,7 +136,9 @@ class Images:
 
     def select(self, rows: Any) -> "Images":
         """Some of the images, over the same pixels."""
-        return Images(self.table[rows], self.channels, self.holds, self.buffers)
+        part = Images(self.table[rows], self.channels, self.holds, self.buffers)
+        part.overlay = self.overlay
+        return part
 
     def borrow(self) -> "Images":
         """The same images, for a pipeline that must leave these pixels as they are."""
@@ -181,8 +194,12 @@ class Images:
         else:
             self._resize.corners[:] += np.where(self._resize.flipped, table[:, SIZE] - sizes - corners, corners)
         table[:, SIZE] = sizes
+        if self.overlay is not None:
+            self.overlay.crop(self.slots, corners, self.sizes)
 
     def flip(self, chosen: NDArray[np.bool_], vertical: bool) -> None:
+        if self.overlay is not None:
+            self.overlay.flip(self.slots[chosen], vertical)
         if self._resize is not None:
             self._resize.flipped[:, 0 if vertical else 1] ^= chosen
             return
@@ -193,12 +210,43 @@ class Images:
         stride -= 2 * moved
         table[:, OWNED] &= ~chosen
 
+    def transpose(self, chosen: NDArray[np.bool_]) -> None:
+        table = self.table
+        table[np.ix_(chosen, [HEIGHT, WIDTH, ROW, STEP])] = table[np.ix_(chosen, [WIDTH, HEIGHT, STEP, ROW])]
+        table[:, OWNED] &= ~chosen
+        if self.overlay is not None:
+            self.overlay.transpose(self.slots[chosen])
+
+    def pad(self, borders: Ints, fill: tuple[int, ...], mode: str) -> None:
+        """`borders` are each image's top, left, bottom and right. `mode` is one of `PAD_MODES`."""
+        padded = self.blank(self.sizes + borders[:, :2] + borders[:, 2:])
+        inside = padded.borrow()
+        inside.crop(borders[:, :2], self.sizes)
+        if (edges := move.PAD_MODES[mode]) is None:
+            move.fill(padded, np.full(self.channels, fill, np.uint8))
+        self.copy_into(inside)
+        if edges is not None:
+            move.extend_edges(padded, self.channels, borders, edges)
+        self.become(padded)
+        if self.overlay is not None:
+            self.overlay.pad(self.slots, borders, mode)
+
+    def warp(self, matrices: Floats, sampler: Sampler, sizes: Ints | None = None, mode: str = "constant") -> None:
+        """A matrix takes a place in the result to its place in the source. `mode` is the sampler's way with borders."""
+        result = self.blank(self.sizes if sizes is None else sizes)
+        sampler(self.own(), result, matrices)
+        self.become(result)
+        if self.overlay is not None:
+            self.overlay.warp(self.slots, matrices, self.sizes, mode)
+
     def resize(self, sizes: Ints | tuple[int, int], method: int) -> None:
         table = self.table
         source_sizes = table[:, SIZE].copy()
         table[:, SIZE] = sizes
         corners = np.zeros_like(source_sizes)
         self._resize = _Resize(method, source_sizes, table[:, SIZE].copy(), corners, corners.astype(bool))
+        if self.overlay is not None:
+            self.overlay.resize(self.slots, self.sizes)
 
     def _run_resize(self, pending: _Resize) -> None:
         self._resize = None

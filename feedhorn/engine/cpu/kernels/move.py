@@ -10,6 +10,7 @@ from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, fence, prefetch, trac
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, SIZE, STEP, WIDTH, Ints
 
 EDGE, REFLECT, SYMMETRIC = range(3)
+PAD_MODES = {"constant": None, "edge": EDGE, "reflect": REFLECT, "symmetric": SYMMETRIC}
 BLOCK = 16
 # More floats than this would only push other data out of the caches on their way to memory.
 _STREAMED_BYTES = 8 << 20

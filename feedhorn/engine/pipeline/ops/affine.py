@@ -34,14 +34,14 @@ class Warp:
         moved = centres.T + parameters[[SHIFT_X, SHIFT_Y]]
         offsets = centres.T - (inverse * moved).sum(axis=1)
         matrices = np.concatenate([inverse, offsets[:, None]], axis=1).reshape(6, -1).T.copy()
+        images.warp(matrices, self.sample)
 
-        source, result = images.own(), images.blank(images.sizes)
-        fill = np.full(images.channels, self.fill, np.uint8)
+    def sample(self, source: Images, result: Images, matrices: Floats) -> None:
+        fill = np.full(source.channels, self.fill, np.uint8)
         if self.method is None:
             warp.warp_nearest(source, result, matrices, fill, 32 if self.tensor else 16)
         else:
             warp.warp_smooth(source, result, matrices, fill, self.method)
-        images.become(result)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,9 @@ from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.draws import Draws, between
 from feedhorn.engine.cpu.image_table import Images
-from feedhorn.engine.cpu.kernels import move
 from feedhorn.engine.cpu.kernels.table import Floats, Ints
 from feedhorn.engine.pipeline.ops.base import Op
 
-PAD_MODES = {"constant": None, "edge": move.EDGE, "reflect": move.REFLECT, "symmetric": move.SYMMETRIC}
 Range = tuple[float, float]
 
 
@@ -33,23 +31,10 @@ def try_boxes(
     return np.stack([heights[first], widths[first]], axis=1).astype(np.int64), fits[first]
 
 
-def _pad(images: Images, borders: Ints, fill: tuple[int, ...], mode: str) -> None:
-    padded = images.blank(images.sizes + borders[:, :2] + borders[:, 2:])
-    inside = padded.borrow()
-    inside.crop(borders[:, :2], images.sizes)
-    edges = PAD_MODES[mode]
-    if edges is None:
-        move.fill(padded, np.full(images.channels, fill, np.uint8))
-    images.copy_into(inside)
-    if edges is not None:
-        move.extend_edges(padded, images.channels, borders, edges)
-    images.become(padded)
-
-
 def pad_where_needed(images: Images, before: Ints, after: Ints, fill: tuple[int, ...], mode: str) -> None:
     if after.any():
         chosen = after.any(axis=1)
-        images.change(chosen, _pad, np.hstack([before, after])[chosen].copy(), fill, mode)
+        images.change(chosen, Images.pad, np.hstack([before, after])[chosen], fill, mode)
 
 
 @dataclass(frozen=True)
@@ -60,7 +45,7 @@ class Pad(Op):
     cacheable = True
 
     def apply(self, images: Images) -> None:
-        _pad(images, np.full((len(images), 4), self.borders, np.int64), self.fill, self.mode)
+        images.pad(np.full((len(images), 4), self.borders, np.int64), self.fill, self.mode)
 
 
 @dataclass(frozen=True)
@@ -109,7 +94,7 @@ class PadToFit(Op):
         before, after = np.array(self.borders[:2]), np.array(self.borders[2:])
         missing = np.maximum(self.size - images.sizes - before - after, 0)
         if any(self.borders):
-            _pad(images, np.hstack([missing + before, missing + after]).copy(), self.fill, self.mode)
+            images.pad(np.hstack([missing + before, missing + after]), self.fill, self.mode)
         else:
             pad_where_needed(images, missing, missing, self.fill, self.mode)
 

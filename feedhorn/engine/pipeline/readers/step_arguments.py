@@ -12,9 +12,10 @@ from torchvision.transforms import v2
 
 from feedhorn.engine.cpu.kernels import resample
 from feedhorn.engine.cpu.kernels import warp as warps
+from feedhorn.engine.cpu.kernels.move import PAD_MODES
 from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.ops.affine import Warp
-from feedhorn.engine.pipeline.ops.geometry import PAD_MODES, Range
+from feedhorn.engine.pipeline.ops.geometry import Range
 
 _PILLOW_CODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
