@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from torch.utils.data import IterableDataset
@@ -9,7 +10,8 @@ from torchvision import transforms
 
 from feedhorn.datamodules.lightning.hooks import DataModule
 from feedhorn.datamodules.settings import Settings
-from feedhorn.engine.pipeline.evaluation_recipe import augmented, evaluation_recipe, for_preprocessor, normalizes
+from feedhorn.engine.pipeline.deferred_normalisation import for_preprocessor, normalizes
+from feedhorn.engine.pipeline.evaluation_recipe import UnknownRecipe, augmented, evaluation_recipe
 from feedhorn.engine.sources.known_datasets import is_known
 from feedhorn.engine.sources.wrappers import unwrap, with_transform
 from feedhorn.transforms import pad_crop
@@ -50,13 +52,16 @@ class Transforming(Settings):
             if split == "train" and self.augment:
                 transform = augmented(transform, self.augmentations())
             elif self.train_transforms is not None:
-                transform = evaluation_recipe(transform, self.train_transforms)[0]
+                with suppress(UnknownRecipe):
+                    transform = evaluation_recipe(transform, self.train_transforms)
         return self._leave_to_preprocessor(transform)
 
     def _warn_if_unmatched(self, split: str) -> None:
         if self.train_transforms is None or self._given_transform(split) is not None:
             return
-        if not evaluation_recipe(self.default_transforms(), self.train_transforms)[1]:
+        try:
+            evaluation_recipe(self.default_transforms(), self.train_transforms)
+        except UnknownRecipe:
             warnings.warn(
                 f"How train_transforms scales its values cannot be read, so the {split} split's transforms may scale "
                 "them differently. Pass val_transforms.",

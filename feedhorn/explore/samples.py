@@ -8,18 +8,19 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
-from torchvision import transforms
 from torchvision.transforms import v2
 
+from feedhorn.datasets.albumentations_calls import is_albumentations, takes_keywords
 from feedhorn.engine.loader.data_loader import Loader
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.order import EpochSampler
 from feedhorn.engine.loader.progress import Place, Run
 from feedhorn.engine.loader.streams import Stream, StreamLoader
-from feedhorn.engine.pipeline.evaluation_recipe import evaluation_recipe, kind
-from feedhorn.engine.pipeline.flattening import flatten, is_multi_view
+from feedhorn.engine.pipeline.evaluation_recipe import shaping as shaping
+from feedhorn.engine.pipeline.understanding import apparent_levels, one_view, role_of, seen_through
 from feedhorn.engine.sources.known_datasets import is_known, source_of
 from feedhorn.engine.sources.wrappers import Transformed, with_transform
+from feedhorn.transforms import composing
 
 Steps = list[Any]
 
@@ -53,19 +54,20 @@ def steps_of(dataset: Any) -> Steps:
         return steps_of(dataset.datasets[0])
     inner = steps_of(dataset.dataset) if isinstance(dataset, Subset | Transformed | Stream) else []
     transform = getattr(dataset, "transform", None)
-    return inner + ([] if transform is None else flatten(transform))
+    return inner + ([] if transform is None else seen_through(transform))
+
+
+def undo_scaling(pixels: np.ndarray, steps: Steps, view: int) -> np.ndarray:
+    """One view's floats (C, H, W), back on the scale of 0 to 1 as far as `steps` can be read."""
+    levels = apparent_levels(one_view(steps, view))
+    if not levels.floats or len(levels.scale) not in (1, len(pixels)):
+        return pixels
+    scale, offset = (np.reshape(values, (-1, 1, 1)) for values in (levels.scale, levels.offset))
+    return (pixels - offset) / (scale * 255)
 
 
 def view_steps(steps: Steps, view: int) -> Steps:
-    if not (steps and is_multi_view(steps[-1])):
-        return steps
-    return steps[:-1] + flatten(steps[-1].views[view % len(steps[-1].views)])
-
-
-def shaping(steps: Steps) -> Steps:
-    """The resizing, cropping and greying among `steps`, with the chance taken out."""
-    recipe = evaluation_recipe(transforms.ToTensor(), transforms.Compose(steps))[0]
-    return [step for step in flatten(recipe) if kind(step) in ("Resize", "CenterCrop", "Pad", "Grayscale", "RGB")]
+    return one_view(steps, view)
 
 
 def retransformed(dataset: Any, change: Callable[[Any], Any]) -> Any:
@@ -83,14 +85,20 @@ def plain(dataset: Any, keep: Callable[[Steps], Steps] = lambda _: []) -> Any:
     """The images before their transforms, or after the steps that `keep` chooses from those."""
 
     def change(part: Any) -> Any:
-        steps = flatten(getattr(part, "transform", None))
+        transform = getattr(part, "transform", None)
+        steps = seen_through(transform)
+        kept = keep(steps)
+        # Albumentations' steps take and give arrays, which PILToTensor would refuse.
+        on_arrays = any(map(is_albumentations, kept))
         if is_known(part):
-            fused = with_transform(part, transforms.Compose([*keep(steps), transforms.PILToTensor()]))
+            fused = with_transform(part, composing.Steps([*kept, v2.ToImage(), v2.ToPureTensor()]))
             if source_of(fused) is not None:  # The user's loader may give arrays or tensors.
                 return with_classes(fused)
         # Another library's transform may be called in a way of its own.
-        if is_known(part) or isinstance(part, Transformed) or any(map(kind, view_steps(steps, 0))):
-            return with_classes(with_transform(part, transforms.Compose([v2.ToImage(), *keep(steps)])))
+        ordinary = any(map(role_of, one_view(steps))) and not takes_keywords(transform)
+        if is_known(part) or isinstance(part, Transformed) or ordinary:
+            changed = [*kept, v2.ToImage()] if on_arrays else [v2.ToImage(), *kept]
+            return with_classes(with_transform(part, composing.Steps(changed)))
         return part
 
     return retransformed(dataset, change)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from textwrap import indent
 from typing import Any
 
-from torchvision.transforms import Compose
+from feedhorn.datasets.albumentations_calls import call_transform
+from feedhorn.transforms.composing import Steps
 
 Pipeline = Callable | Sequence[Callable]
 
@@ -48,7 +49,7 @@ class MultiView:
         return [view for view, count in zip(self.transforms, self.num_views, strict=True) for _ in range(count)]
 
     def __call__(self, image: Any) -> Sequence:
-        return self.container([view(image) for view in self.views])
+        return self.container([call_transform(view, image) for view in self.views])
 
     def __repr__(self) -> str:
         views = "\n".join(map(repr, self.views))
@@ -60,4 +61,4 @@ def _as_callable(pipeline: Any) -> Callable:
     for step in pipeline if is_list else [pipeline]:
         if isinstance(step, type) or not callable(step):
             raise TypeError(f"Each step must be a transform, such as ToTensor() with its brackets; got {step!r}.")
-    return Compose(list(pipeline)) if is_list else pipeline
+    return Steps(list(pipeline)) if is_list else pipeline

@@ -1,138 +1,107 @@
 """Deriving one pipeline from another, so that the model gets the same kind of input from both."""
 
-from collections.abc import Callable, Sequence
-from itertools import takewhile
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
 
-import torch
-from torch import Tensor
-from torchvision import transforms as v1
-from torchvision.transforms import v2
-
-from feedhorn.engine.pipeline.flattening import flatten, is_multi_view, step_name
-from feedhorn.transforms.dataset_normalizations import inverse_normalization
-from feedhorn.transforms.multi_view import MultiView
-from feedhorn.transforms.preprocessor import DataPreprocessor
-
-_CONVERSIONS = {"ToTensor", "PILToTensor", "ToImage", "ToDtype", "ConvertImageDtype", "ToPureTensor", "ToPILImage"}
-_FINISHING = _CONVERSIONS | {"Normalize", "LinearTransformation"}
-_GEOMETRY = {"Resize", "CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop"}
-# torchvision's, but what comes out of them cannot be told from their arguments.
-_UNREADABLE = {"Lambda", "FiveCrop", "TenCrop", "ScaleJitter", "RandomShortestSize", "RandomResize", "RandomZoomOut"}
-
-
-def kind(step: Any) -> str | None:
-    """A torchvision step's name, or None where its effect on the size and the scale cannot be read."""
-    name = type(step).__name__
-    if not type(step).__module__.startswith("torchvision.") or name in _UNREADABLE:
-        return None
-    inner = {kind(part) for branch in getattr(step, "transforms", ()) for part in flatten(branch)}
-    return None if None in inner or inner & (_GEOMETRY | _FINISHING) else name
+from feedhorn.datasets.albumentations_calls import takes_keywords
+from feedhorn.engine.pipeline.flattening import flatten, step_name
+from feedhorn.engine.pipeline.readers.meaning import Levels, NotUnderstood, Role, Step
+from feedhorn.engine.pipeline.readers.registry import meaning_of
+from feedhorn.engine.pipeline.recipe_text import recipe_text
+from feedhorn.engine.pipeline.understanding import (
+    SCALING,
+    apparent_levels,
+    in_evaluation,
+    joined,
+    levels_after,
+    one_view,
+    role_of,
+    seen_through,
+)
+from feedhorn.text import printable
+from feedhorn.transforms.composing import Steps
 
 
-def _scale_is_readable(steps: Sequence[Any]) -> bool:
-    kinds = [kind(step) for step in steps]
-    first = next((place for place, name in enumerate(kinds) if name in _CONVERSIONS), None)
-    return "Normalize" in kinds or (first is not None and None not in kinds[first:])
+class UnknownRecipe(ValueError):
+    """What evaluation should do with a pipeline would be a guess."""
 
 
-def _without_chance(step: Any) -> list[Any]:
-    name, api = kind(step), v2 if isinstance(step, v2.Transform) else v1
-    if name == "RandomResizedCrop":
-        resize = api.Resize(max(step.size), step.interpolation, antialias=step.antialias)
-        return [resize, api.CenterCrop(step.size)]
-    if name == "RandomCrop":
-        return [api.CenterCrop(step.size)]
-    return [step] if name in _GEOMETRY | _FINISHING | {"Grayscale", "RGB"} else []
+def _unknown(transform: Step, cause: NotUnderstood) -> UnknownRecipe:
+    found = []
+    for step in one_view(seen_through(transform)):
+        try:
+            found += in_evaluation(step)
+        except NotUnderstood:
+            found.append(step)
+    return UnknownRecipe(
+        "The evaluation transforms cannot be derived from the training transforms, because of the step "
+        f"{printable(step_name(cause.step))}: {cause.why}. Pass them yourself. Start from this line, and take out any "
+        f"step that only augments:\n    val_transforms={recipe_text(Steps(found))}"
+    )
 
 
-def evaluation_recipe(default: Any, train: Any) -> tuple[Any, bool]:
-    """`default`, with the geometry and the finishing steps of `train` where those can be read.
+def without_augmentation(transform: Step) -> Step:
+    """`transform` with its random crops centred, its other random steps left out, and one view of several."""
+    try:
+        steps = in_evaluation(transform)
+    except NotUnderstood as cause:
+        raise _unknown(transform, cause) from None
+    # An Albumentations pipeline may stand for itself as a whole, with its settings for masks and boxes.
+    whole = takes_keywords(transform) and len(steps) == 1 and type(steps[0]) is type(transform)
+    return steps[0] if whole else joined(transform, steps)
 
-    Also returns whether the scale of the values could be read.
+
+def evaluation_recipe(default: Step, train: Step) -> Step:
+    """What evaluation gets where `train` has taken the place of `default` in training.
+
+    Training decides the size and the scale. Any other step of `default` that training lacks leaves it open which of
+    the two evaluation should follow.
     """
-    steps, own = flatten(train), flatten(default)
-    if steps and is_multi_view(steps[-1]):
-        steps = steps[:-1] + flatten(steps[-1].views[0])
-    if not _scale_is_readable(own) or None in {kind(step) for step in own[_conversion(own) :]}:
-        return default, False
-    readable = _scale_is_readable(steps)
-    kept = [part for step in steps for part in _without_chance(step)]
-    has_geometry = any(kind(step) in _GEOMETRY for step in kept) or None not in map(kind, steps)
-    head = [step for step in own[: _conversion(own)] if not (has_geometry and kind(step) in _GEOMETRY)]
-    if not readable:
-        kept = [step for step in kept if kind(step) not in _FINISHING] + own[_conversion(own) :]
-    elif _conversion(kept) == len(kept):
-        kept.insert(next(place for place, step in enumerate(kept) if kind(step) == "Normalize"), v1.ToTensor())
-    # Code of the user's between the conversion and the Normalize may have changed the scale that it was made for.
-    between = takewhile(lambda name: name != "Normalize", map(kind, steps[_conversion(steps) :]))
-    return v1.Compose(head + kept), readable and None not in between
+    recipe = without_augmentation(train)
+    kept = {recipe_text(step) for step in flatten(recipe)}
+    for step in one_view(seen_through(default)):
+        with suppress(NotUnderstood):
+            if role_of(step) in {Role.SIZE, *SCALING} or kept.issuperset(map(recipe_text, in_evaluation(step))):
+                continue
+        raise UnknownRecipe(
+            f"default_transforms() has the step {printable(step_name(step))}, and train_transforms has not, so it is "
+            "not clear whether evaluation needs it. Pass the evaluation transforms yourself. These match training:\n"
+            f"    val_transforms={recipe_text(recipe)}"
+        )
+    return recipe
 
 
-def without_augmentation(transform: Any) -> Any:
-    """`transform` with its random steps centred or left out, or as it is if it has a step that cannot be read."""
-    steps = flatten(transform)
-    return transform if None in map(kind, steps) else v1.Compose([part for s in steps for part in _without_chance(s)])
-
-
-def _conversion(steps: Sequence[Any]) -> int:
-    return next((place for place, step in enumerate(steps) if kind(step) in _CONVERSIONS), len(steps))
-
-
-def augmented(default: Any, augmentations: Sequence[Any]) -> v1.Compose:
+def augmented(default: Step, augmentations: Sequence[Step]) -> Steps:
     """`default`, with `augmentations` in place of its own resizing and cropping unless they merely shift the image."""
     steps = flatten(default)
-    if any(kind(step) in ("Resize", "RandomResizedCrop") for step in augmentations):
-        steps = [step for step in steps if kind(step) not in _GEOMETRY]
-    return v1.Compose([*augmentations, *steps])
+    meanings = [meaning_of(step) for step in one_view(seen_through(Steps(list(augmentations))))]
+    if any(meaning and meaning.resizes for meaning in meanings):
+        steps = [step for step in seen_through(default) if role_of(step) is not Role.SIZE]
+    return Steps([*augmentations, *steps])
 
 
-class Unnormalized(v1.Compose):
-    """A pipeline that leaves normalising to a `DataPreprocessor`."""
+def levels_of(transform: Step) -> Levels:
+    """How `transform` scales its values: they are `bytes * scale + offset`. Of several views, the first counts."""
+    levels = Levels()
+    try:
+        for step in one_view(seen_through(transform)):
+            levels = levels_after(step, levels)
+    except NotUnderstood as cause:
+        raise _unknown(transform, cause) from None
+    return levels
 
 
-def normalizes(transform: Any) -> bool:
-    if isinstance(transform, Unnormalized):
-        return False
-    steps = flatten(transform)
-    views = [view for step in steps if is_multi_view(step) for view in step.views]
-    return "Normalize" in map(kind, steps) or any(map(normalizes, views))
+def shaping(steps: Sequence[Step]) -> list[Step]:
+    """The known steps that shape the image which gets normalised, with the chance taken out. They work on bytes."""
+    found, steps = [], one_view(steps)
+    for place, step in enumerate(steps):
+        # A colour step's thresholds are on the scale of its input.
+        on_floats = role_of(step) is Role.COLOUR and apparent_levels(steps[:place]).floats
+        if role_of(step) not in {Role.VIEWS, *SCALING} and (not on_floats or step_name(step) in ("Grayscale", "RGB")):
+            with suppress(NotUnderstood):
+                found += in_evaluation(step)
+    return found
 
 
-def for_preprocessor(transform: Any, preprocessor: DataPreprocessor, as_bytes: bool) -> Unnormalized:
-    """`transform` less its normalisation, and ending in uint8 where that loses nothing and `as_bytes` allows it."""
-    if isinstance(transform, Unnormalized):
-        return transform
-    steps = flatten(transform)
-    if steps and is_multi_view(steps[-1]):
-        views = [for_preprocessor(view, preprocessor, as_bytes) for view in steps[-1].views]
-        return Unnormalized([*steps[:-1], MultiView(views)])
-    normalizations = [step for step in steps if kind(step) == "Normalize"]
-    if not _scale_is_readable(steps) or len(normalizations) > 1:
-        raise ValueError(
-            f"With preprocessor=, it must be clear how the transforms ({', '.join(map(step_name, steps))}) scale their "
-            "values. End them in ToTensor(), or give them one Normalize with the preprocessor's statistics."
-        )
-    for step in normalizations:
-        if not (_same(step.mean, preprocessor.mean) and _same(step.std, preprocessor.std)):
-            raise ValueError(
-                f"The transforms have {step}, but the preprocessor is {preprocessor}. "
-                "Give both the same statistics, or leave the normalising to one of them."
-            )
-        steps = steps[:-1] if step is steps[-1] else [*steps, inverse_normalization(step)]
-    if any(kind(step) == "ToDtype" and not step.scale for step in steps):
-        raise ValueError("The preprocessor takes floats as 0 to 1: give ToDtype scale=True.")
-    return Unnormalized(_ending_in_bytes(steps) if as_bytes else steps)
-
-
-def _same(values: Any, expected: Tensor) -> bool:
-    found = torch.as_tensor(values, dtype=torch.float32).reshape(-1, 1, 1)
-    return len({len(found), len(expected)} - {1}) <= 1 and torch.allclose(found, expected.float().cpu(), atol=1e-6)
-
-
-def _ending_in_bytes(steps: list[Any]) -> list[Callable[[Any], Any]]:
-    *head, last = [step for step in steps if kind(step) != "ToPureTensor"]
-    if kind(last) == "ToTensor":
-        # Unlike PILToTensor, ToImage also takes the arrays that ToTensor takes.
-        return [*head, v2.ToImage(), v2.ToPureTensor()]
-    return head if kind(last) in ("ToDtype", "ConvertImageDtype") and head else steps
+def kind(step: Step) -> str | None:
+    return step_name(step) if meaning_of(step) else None

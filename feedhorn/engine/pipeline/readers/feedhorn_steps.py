@@ -1,9 +1,29 @@
 """feedhorn's own transforms."""
 
-from feedhorn.engine.pipeline.readers.meaning import Meaning, Role
-from feedhorn.engine.pipeline.readers.registry import understands
+from typing import Any
+
+from torchvision.transforms import v2
+
+from feedhorn.engine.pipeline.fused_steps import Program
+from feedhorn.engine.pipeline.ops import fitting, geometry
+from feedhorn.engine.pipeline.readers import step_arguments as arguments
+from feedhorn.engine.pipeline.readers.meaning import Meaning, Role, Step, keep
+from feedhorn.engine.pipeline.readers.program_building import then
+from feedhorn.engine.pipeline.readers.registry import reads, understands
 
 understands(
     Meaning(Role.VIEWS, parts=lambda step: step.views, container=lambda step: step.container, subclasses=True),
     "feedhorn.transforms.MultiView",
 )
+understands(
+    Meaning(Role.CONTAINER, parts=lambda step: step.transforms, opens=lambda step: True),
+    "feedhorn.transforms.composing.Steps",
+)
+understands(Meaning(Role.COLOUR, keep), "feedhorn.transforms.composing.CheckUnitRange")
+
+
+@reads(Meaning(Role.SIZE, keep), "feedhorn.transforms.composing.CenterCropOrPad")
+def center_crop_or_pad(program: Program, step: Step, size: Any, fill: Any, padding_mode: str) -> Program:
+    size, fill = arguments.size(size), arguments.fill(v2.Pad(0, fill), program)
+    pad = fitting.PadEvenly(size, fill, arguments.pad_mode(padding_mode))
+    return then(program, pad, geometry.CenterCrop(size), on_floats=padding_mode != "constant")

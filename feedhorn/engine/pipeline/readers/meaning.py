@@ -1,7 +1,7 @@
 """What a step means, whether or not a kernel can run it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
@@ -12,7 +12,7 @@ Step = Any
 
 
 class NotUnderstood(Exception):
-    """What a step does cannot be told. `why` completes the sentence "... because"."""
+    """What a step does cannot be told. `why` is a clause about it, such as "it is your own code"."""
 
     def __init__(self, step: Step, why: str) -> None:
         super().__init__(step, why)
@@ -36,7 +36,6 @@ class Levels:
     floats: bool = False
     scale: tuple[float, ...] = (1.0,)
     offset: tuple[float, ...] = (0.0,)
-    normalised: bool = False
 
     def as_floats(self, divide: bool) -> "Levels":
         """After a conversion that leaves floats alone, and may divide bytes by 255."""
@@ -54,7 +53,12 @@ class Levels:
         if not std.all():
             raise ValueError("a deviation is zero")
         scale, offset = (tuple(values.tolist()) for values in (self.scale / std, (self.offset - mean) / std))
-        return replace(self, floats=True, scale=scale, offset=offset, normalised=True)
+        return Levels(True, scale, offset)
+
+    def matches(self, other: "Levels") -> bool:
+        fits = len({len(self.scale), len(other.scale)} - {1}) <= 1
+        pairs = (self.scale, other.scale), (self.offset, other.offset)
+        return fits and all(np.allclose(*pair, rtol=1e-5, atol=1e-7) for pair in pairs)
 
     def spans(self, white: float) -> bool:
         """Whether black is 0 and white is `white`."""
@@ -90,6 +94,10 @@ class Meaning:
         opens: Whether a container is no more than its parts in order, so that they may be called in its place.
         container: What gathers the views.
         arguments: The keywords that build it again, where they are not attributes of the same names.
+        join: A container like this one, with other steps in it.
+        in_bytes: The steps that do what a conversion to floats does, except that they leave bytes as they are.
+        resizes: Whether it scales the image to a size of its own, where a crop or a pad would not.
+        takes_arrays: Whether its reader allows for NumPy arrays, as those of Albumentations' steps all do.
         subclasses: Whether this also holds for a subclass that leaves `__call__` alone.
         library: Whose step it is, where its class's module does not say.
     """
@@ -101,5 +109,9 @@ class Meaning:
     opens: Callable[[Step], bool] = lambda step: False
     container: Callable[[Step], Callable[[list[Any]], Any]] = lambda step: list
     arguments: Callable[[Step], Mapping[str, Any]] | None = None
+    join: Callable[[Step, list[Step]], Step] | None = None
+    in_bytes: Callable[[Step], Sequence[Step]] = keep
+    resizes: bool = False
+    takes_arrays: bool = False
     subclasses: bool = False
     library: str | None = None

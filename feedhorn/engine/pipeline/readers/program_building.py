@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from feedhorn.engine.pipeline.flattening import flatten, step_name
-from feedhorn.engine.pipeline.fused_steps import Form, Program
+from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.ops import choice
 from feedhorn.engine.pipeline.ops.base import Op
 from feedhorn.engine.pipeline.readers.meaning import Step
@@ -14,7 +14,7 @@ from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 
 def then(program: Program, *ops: Op, on_floats: bool = False) -> Program:
     """Append steps on bytes. `on_floats` says that they may be moved ahead of the conversion to floats."""
-    if program.form is Form.FLOATS and (program.erasures or not on_floats):
+    if program.form.is_float and (program.erasures or not on_floats):
         raise Unfusable("it comes after the conversion to floats; before it, it would be fused")
     return replace(program, ops=program.ops + ops)
 

@@ -16,6 +16,7 @@ from typing import Any
 from torch import nn
 from torchvision.transforms import v2
 
+from feedhorn.datasets.albumentations_calls import is_albumentations
 from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.readers.meaning import Meaning, Step
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
@@ -111,6 +112,17 @@ def attributes(step: Step, ignored: Collection[str] = ()) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name not in ignored}
 
 
+def constructor_arguments(step: Step) -> dict[str, Any]:
+    """The keywords with which a known step's class makes that step."""
+    meaning = meaning_of(step)
+    if meaning is None:
+        raise TypeError(f"{type(step).__name__} is not known")
+    if meaning.arguments is not None:
+        return dict(meaning.arguments(step))
+    named = (each for each in _signature(type(step)).parameters.values() if not str(each).startswith("*"))
+    return {each.name: getattr(step, each.name) for each in named}
+
+
 def fuse(step: Step, program: Program) -> Program:
     """Extend a program by one step, or raise `Unfusable` with the reason."""
     found = registration(step)
@@ -119,6 +131,8 @@ def fuse(step: Step, program: Program) -> Program:
         raise Unfusable("no kernel does this" if theirs else "your own code")
     if is_altered(step):
         raise Unfusable("it has forward hooks, or a method of its own")
+    if program.form.is_array and not (found.meaning.takes_arrays or is_albumentations(step)):
+        raise Unfusable("it is given an array")
     try:
         given = attributes(step, found.ignored)
         _signature(found.reader).bind(program, step, **given)

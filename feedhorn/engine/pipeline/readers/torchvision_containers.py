@@ -34,7 +34,7 @@ _SEQUENCE = Meaning(Role.CONTAINER, parts=_parts, opens=lambda step: True)
 understands(replace(_SEQUENCE, subclasses=True), "torchvision.transforms.Compose")
 understands(_SEQUENCE, "torchvision.transforms.v2.Compose")
 understands(replace(_SEQUENCE, parts=list), "torch.nn.Sequential")
-understands(replace(_SEQUENCE, parts=lambda step: []), "torch.nn.Identity")
+understands(replace(_SEQUENCE, parts=lambda step: []), "torch.nn.Identity", *v1_and_v2("Identity"))
 
 
 @reads(Meaning(Role.CONTAINER, _apply_in_evaluation, parts=_parts), *v1_and_v2("RandomApply"))

@@ -6,16 +6,29 @@ from typing import Any
 import numpy as np
 import torch
 from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.readers import step_arguments as arguments
-from feedhorn.engine.pipeline.readers.meaning import Levels, Meaning, Role, Step, keep
+from feedhorn.engine.pipeline.readers.meaning import Levels, Meaning, NotUnderstood, Role, Step, keep
 from feedhorn.engine.pipeline.readers.registry import reads, understands
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable, is_v2, v1_and_v2
 
 
-def _to_tensor_levels(step: Step, levels: Levels) -> Levels:
-    return levels if type(step).__name__ == "PILToTensor" else levels.as_floats(divide=True)
+def _to_byte_tensor(step: Step) -> list[Step]:
+    # Unlike PILToTensor, ToImage also takes the arrays that ToTensor takes.
+    return [v2.ToImage(), v2.ToPureTensor()]
+
+
+def _to_dtype_in_bytes(step: Step) -> list[Step]:
+    if not isinstance(step.dtype, dict):
+        return []
+    return [v2.ToDtype({**step.dtype, tv_tensors.Image: torch.uint8}, scale=True)]
+
+
+def _normalize_levels(step: Step, levels: Levels) -> Levels:
+    # It takes only floats. If none were seen being made, the user's own code made them.
+    return levels.as_floats(divide=True).normalise(step.mean, step.std)
 
 
 def _to_dtype_levels(step: Step, levels: Levels) -> Levels:
@@ -35,22 +48,49 @@ def _as_floats(program: Program, scale: float) -> Program:
     return replace(program, form=Form.FLOATS, scale=(scale,))
 
 
-@reads(Meaning(Role.CONVERSION, keep, _to_tensor_levels), *v1_and_v2("ToTensor", "PILToTensor"))
-def _to_tensor(program: Program, step: Any) -> Program:
-    if program.form is not Form.PIL:
-        if is_v2(step):
-            return program
-        raise Unfusable("it needs a PIL image")
-    if type(step).__name__ == "PILToTensor":
-        return replace(program, form=Form.BYTES)
+def to_float_tensor(program: Program) -> Program:
+    """What `ToTensor` makes of a PIL image or an array."""
     if torch.get_default_dtype() is not torch.float32:
         raise Unfusable(f"torch's default type is {torch.get_default_dtype()}")
-    return _as_floats(program, 1 / 255)
+    return replace(program, form=Form.FLOATS) if program.form.is_float else _as_floats(program, 1 / 255)
 
 
-@reads(Meaning(Role.CONVERSION, keep), *v1_and_v2("ToImage"))
+TO_TENSOR = Meaning(
+    Role.CONVERSION,
+    keep,
+    lambda step, levels: levels.as_floats(divide=True),
+    in_bytes=_to_byte_tensor,
+    takes_arrays=True,
+)
+
+
+@reads(TO_TENSOR, *v1_and_v2("ToTensor"))
+def _to_tensor(program: Program, step: Any) -> Program:
+    if program.form.is_tensor and not is_v2(step):
+        raise Unfusable("it needs a PIL image")
+    return program if program.form.is_tensor else to_float_tensor(program)
+
+
+@reads(Meaning(Role.CONVERSION, keep), *v1_and_v2("PILToTensor"))
+def _pil_to_tensor(program: Program, step: Any) -> Program:
+    if program.form.is_tensor and not is_v2(step):
+        raise Unfusable("it needs a PIL image")
+    return program if program.form.is_tensor else replace(program, form=Form.BYTES)
+
+
+@reads(Meaning(Role.CONVERSION, keep, takes_arrays=True), *v1_and_v2("ToImage"))
 def _to_image(program: Program, step: Any) -> Program:
-    return replace(program, form=Form.BYTES if program.form is Form.PIL else program.form, wrapped=True)
+    return replace(program, form=Form.FLOATS if program.form.is_float else Form.BYTES, wrapped=True)
+
+
+@reads(
+    Meaning(Role.CONVERSION, keep, lambda step, levels: levels.as_bytes(multiply=True), takes_arrays=True),
+    *v1_and_v2("ToPILImage"),
+)
+def _to_pil_image(program: Program, step: Any, mode: str | None) -> Program:
+    if program.form not in (Form.BYTES, Form.ARRAY) or program.channels not in (1, 3) or mode is not None:
+        raise Unfusable("it is fused only for grey or RGB bytes, and with no mode")
+    return replace(program, form=Form.PIL, wrapped=False)
 
 
 @reads(Meaning(Role.CONVERSION, keep), *v1_and_v2("ToPureTensor"))
@@ -58,7 +98,10 @@ def _to_pure_tensor(program: Program, step: Any) -> Program:
     return replace(program, wrapped=False)
 
 
-@reads(Meaning(Role.CONVERSION, keep, _to_dtype_levels), *v1_and_v2("ToDtype", "ConvertImageDtype"))
+@reads(
+    Meaning(Role.CONVERSION, keep, _to_dtype_levels, in_bytes=_to_dtype_in_bytes),
+    *v1_and_v2("ToDtype", "ConvertImageDtype"),
+)
 def _to_dtype(program: Program, step: Any, dtype: Any, scale: bool = True) -> Program:
     if (program.form, dtype) in ((Form.BYTES, torch.uint8), (Form.FLOATS, torch.float32)):
         return program
@@ -68,7 +111,7 @@ def _to_dtype(program: Program, step: Any, dtype: Any, scale: bool = True) -> Pr
 
 
 @reads(
-    Meaning(Role.NORMALISATION, keep, lambda step, levels: levels.normalise(step.mean, step.std)),
+    Meaning(Role.NORMALISATION, keep, _normalize_levels),
     *v1_and_v2("Normalize"),
 )
 def _normalize(program: Program, step: Any, mean: Any, std: Any, inplace: bool) -> Program:
@@ -84,4 +127,8 @@ def _normalize(program: Program, step: Any, mean: Any, std: Any, inplace: bool) 
     )
 
 
-understands(Meaning(Role.CONVERSION, keep, lambda step, levels: levels.as_bytes(True)), *v1_and_v2("ToPILImage"))
+def _mixes_values(step: Step, levels: Levels) -> Levels:
+    raise NotUnderstood(step, "it mixes the values of different pixels")
+
+
+understands(Meaning(Role.NORMALISATION, keep, _mixes_values), *v1_and_v2("LinearTransformation"))

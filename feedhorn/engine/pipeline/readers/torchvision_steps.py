@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -16,6 +17,7 @@ from feedhorn.engine.pipeline.readers.meaning import Meaning, Role, Step, drop, 
 from feedhorn.engine.pipeline.readers.program_building import sometimes, then
 from feedhorn.engine.pipeline.readers.registry import reads, understands
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable, is_fixed, is_v2, v1_and_v2
+from feedhorn.transforms.composing import CenterCropOrPad
 
 
 def _centre_resized(step: Step) -> list[Step]:
@@ -24,7 +26,11 @@ def _centre_resized(step: Step) -> list[Step]:
 
 
 def _centre(step: Step) -> list[Step]:
-    return [(v2 if is_v2(step) else v1).CenterCrop(step.size)]
+    fills = step.fill.values() if isinstance(step.fill, dict) else [step.fill]
+    black = step.padding_mode == "constant" and not any(np.any(fill) for fill in fills)
+    if black or not (step.padding or step.pad_if_needed):
+        return [(v2 if is_v2(step) else v1).CenterCrop(step.size)]
+    return [CenterCropOrPad(step.size, step.fill, step.padding_mode)]
 
 
 def _fixed_rotation(step: Step) -> list[Step]:
@@ -37,17 +43,22 @@ def _is_fixed_warp(step: Step) -> bool:
     return bool(moves) and is_fixed(step.degrees, step.scale, shear[:2], shear[2:]) and not any(step.translate or ())
 
 
+def _jitter_ranges(step: Step) -> dict[str, Any]:
+    return {
+        name: getattr(step, name) for name in ("brightness", "contrast", "saturation", "hue") if getattr(step, name)
+    }
+
+
 def _fixed_jitter(step: Step) -> list[Step]:
     """Each fixed factor as a step of its own, since one step would take them in a random order."""
-    ranges = {name: getattr(step, name) for name in ("brightness", "contrast", "saturation", "hue")}
-    return [type(step)(**{name: bounds}) for name, bounds in ranges.items() if bounds and is_fixed(bounds)]
+    return [type(step)(**{name: bounds}) for name, bounds in _jitter_ranges(step).items() if is_fixed(bounds)]
 
 
 def _is_black(program: Program, fill: Sequence[int] = (0,)) -> bool:
     return not any(fill) and not any(program.offset)
 
 
-@reads(Meaning(Role.SIZE, keep), *v1_and_v2("Resize"))
+@reads(Meaning(Role.SIZE, keep, resizes=True), *v1_and_v2("Resize"))
 def _resize(program: Program, step: Any, size: Any, interpolation: Any, max_size: Any, antialias: Any) -> Program:
     size = () if size is None else arguments.lengths(size)
     if max_size is not None and (len(size) == 2 or arguments.lengths(max_size) <= size):
@@ -56,7 +67,7 @@ def _resize(program: Program, step: Any, size: Any, interpolation: Any, max_size
     return then(program, geometry.Resize(size, max_size, method), on_floats=True)
 
 
-@reads(Meaning(Role.SIZE, _centre_resized), *v1_and_v2("RandomResizedCrop"))
+@reads(Meaning(Role.SIZE, _centre_resized, resizes=True), *v1_and_v2("RandomResizedCrop"))
 def _resized_crop(
     program: Program, step: Any, size: Any, scale: Any, ratio: Any, interpolation: Any, antialias: Any
 ) -> Program:
@@ -127,7 +138,7 @@ def _affine(
     return then(program, affine.RandomAffine(warp, arguments.span(degrees), center, translate, *ranges))
 
 
-@reads(Meaning(Role.COLOUR, _fixed_jitter), *v1_and_v2("ColorJitter"))
+@reads(Meaning(Role.COLOUR, _fixed_jitter, arguments=_jitter_ranges), *v1_and_v2("ColorJitter"))
 def _jitter(program: Program, step: Any, brightness: Any, contrast: Any, saturation: Any, hue: Any) -> Program:
     ranges = tuple(bounds and arguments.span(bounds) for bounds in (brightness, contrast, saturation, hue))
     return then(program, colour.ColorJitter(ranges, program.form is not Form.PIL))
@@ -174,7 +185,5 @@ def _erasing(program: Program, step: Any, p: float, scale: Any, ratio: Any, valu
 
 understands(Meaning(Role.GEOMETRY, drop), *v1_and_v2("ElasticTransform"))
 understands(Meaning(Role.COLOUR, keep), *v1_and_v2("RGB"))
-understands(
-    Meaning(Role.COLOUR, drop), *v1_and_v2("RandomPhotometricDistort", "RandomChannelPermutation", "GaussianNoise")
-)
+understands(Meaning(Role.COLOUR, drop), *v1_and_v2("RandomChannelPermutation", "GaussianNoise"))
 understands(Meaning(Role.COLOUR, keep_if(lambda step: is_fixed(step.quality))), *v1_and_v2("JPEG"))
