@@ -6,9 +6,11 @@ import shutil
 import tempfile
 import threading
 import weakref
+from pathlib import Path
 from typing import IO, Any, Protocol
 
 from feedhorn.datasets.storage import StrPath, absolute, cache_home
+from feedhorn.datasets.stores.names import short_hash
 from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.datasets.stores.protocol import StoreError
 from feedhorn.datasets.stores.remote import Info, Options, Remote, version_of
@@ -41,6 +43,12 @@ def blob_at(place: StrPath, options: Options) -> Blob:
     if isinstance(place, str) and is_url(place):
         return RemoteBlob(Remote(place, options))
     return LocalBlob(place)
+
+
+def kept_at(kind: str, blob: Blob, *details: object) -> Path:
+    """Return the place in `cache_home()` for what is made from this version of a file."""
+    key = short_hash(ascii((blob.name, blob.version, *details)))
+    return cache_home() / kind / f"{os.path.basename(blob.name)[:40]}-{key:016x}"
 
 
 def file_version(status: os.stat_result) -> str:

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class PerProcess(Generic[T]):
-    """One value for each process. A forked child keeps its parent's too, since closing that would disturb the parent."""
+    """One value for each process. A forked child keeps its parent's too: closing it would disturb the parent."""
 
     def __init__(self) -> None:
         self._values: dict[int, T] = {}

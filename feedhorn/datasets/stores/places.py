@@ -75,7 +75,8 @@ def for_each(work: Callable[[T], U], items: Sequence[T], remote: bool) -> list[U
 
 
 def common_folder(blobs: Iterable[Blob]) -> str:
-    return os.path.dirname(os.path.commonprefix([blob.name for blob in blobs]))
+    # `commonpath` would turn "s3://" into "s3:/".
+    return os.path.dirname(os.path.commonprefix([blob.name for blob in blobs]))  # noqa: RUF071
 
 
 def _plain(place: StrPath) -> StrPath:
