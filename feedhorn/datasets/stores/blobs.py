@@ -9,7 +9,7 @@ import weakref
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from feedhorn.datasets.storage import StrPath, absolute, cache_home
+from feedhorn.datasets.storage import StrPath, absolute, cache_home, is_writable
 from feedhorn.datasets.stores.names import short_hash
 from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.datasets.stores.protocol import StoreError
@@ -157,7 +157,7 @@ class _Copy:
         self.filled = 0
 
     def reserve(self, size: int) -> bool:
-        if not hasattr(os, "pread"):  # Windows.
+        if not (hasattr(os, "pread") and is_writable(cache_home())):  # Windows has no `pread`.
             return False
         lock, living = self._shared.get(lambda: (threading.Lock(), weakref.WeakSet()))
         with lock:

@@ -155,20 +155,18 @@ class _File:
             return None
         self.blob.read(0, 1)  # It must not have changed.
         at = first = chunk.dictionary_page_offset or chunk.data_page_offset
-        spans = []
+        end, spans = first + chunk.total_compressed_size, []
         with self.blob.open() as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
             for content in self._contents(number):
-                if content is not None:
-                    # A plain value is its length and then itself. An image that a dictionary repeats lies behind us.
-                    opening, end = struct.pack("<I", len(content)) + content[:16], first + chunk.total_compressed_size
-                    at = data.find(opening, at, end) + 4
-                    if at < 4 or data[at : at + len(content)] != content:
-                        if (at := data.find(content, first, end)) < 0:
-                            return None
-                    spans.append((at, len(content)))
-                    at += len(content)
-                else:
+                if content is None:
                     spans.append((0, -1))
+                    continue
+                # A plain value is its length and then itself. An image that a dictionary repeats lies behind us.
+                at = data.find(struct.pack("<I", len(content)) + content[:16], at, end) + 4
+                if data[at : at + len(content)] != content and (at := data.find(content, first, end)) < 0:
+                    return None
+                spans.append((at, len(content)))
+                at += len(content)
         return _Group(self.blob, np.array(spans, np.int64))
 
     def _copied(self, number: int) -> _Group:
