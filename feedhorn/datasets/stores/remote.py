@@ -4,10 +4,12 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.datasets.stores.protocol import StoreError
+from feedhorn.datasets.stores.signed_reads import SignedReads
 from feedhorn.datasets.stores.urls import Private, guarded, login_of, public, revealed, without_secrets
 from feedhorn.text import printable
 
@@ -21,6 +23,7 @@ PAUSES: tuple[float, ...] = (0.1, 0.5, 2, 5)
 # An attempt may take this many seconds, and as long again for each megabyte.
 DEADLINE = 30.0
 
+_S3 = ("s3://", "s3a://")
 # These list a whole tree in one go. The `find` of the others passes over a folder that it fails to list.
 _FLAT = {"s3", "gs", "abfs"}
 _VERSIONS = ("ETag", "etag", "md5Hash", "generation", "blob_id", "LastModified", "Last-Modified", "mtime", "created")
@@ -32,7 +35,9 @@ class Remote:
     def __init__(self, url: str, options: Options = None) -> None:
         self._url, self._options = guarded(url), Private(options or {})
         self.name = public(url).rstrip("/")
-        self._opened = PerProcess[tuple[Any, str]]()
+        self._opened, self._signed = PerProcess[tuple[Any, str]](), PerProcess[SignedReads]()
+        # Access points and directory buckets have signatures of their own.
+        self._can_sign = self.name.startswith(_S3) and not ("arn:" in self.name or "--x-s3" in self.name)
 
     def info(self) -> Info:
         return self._attempt(self.name, lambda system, path: dict(system.info(path)))
@@ -55,13 +60,21 @@ class Remote:
 
         def fetch(system: Any, path: str) -> bytes:
             limit = {"timeout": DEADLINE * (1 + (size or 0) / 2**20)} if system.async_impl else {}
-            content: bytes = system.cat_file(f"{path.rstrip('/')}/{below}" if below else path, **span, **limit)
+            content: bytes = system.cat_file(_joined(path, below), **span, **limit)
             if size is not None and len(content) != size:
                 cause = "the file has changed" + (", or the server cannot send parts of files" if span else "")
                 raise OSError(f"{len(content):,} bytes came in place of {size:,}, so {cause}")
             return content
 
-        return self._attempt(f"{self.name}/{below}" if below else self.name, fetch)
+        return self._attempt(_joined(self.name, below), fetch)
+
+    def start(self, below: str, size: int, start: int | None, otherwise: Callable[[], Future[bytes]]) -> Future[bytes]:
+        """Begin what `read` does by a cheaper route if there is one, and otherwise as the caller says."""
+        if not (self._can_sign and size):
+            return otherwise()
+        system, path = self._opened.get(self._open)
+        signed = self._signed.get(lambda: SignedReads(system, IN_FLIGHT, DEADLINE))
+        return signed.start(_joined(path, below), size, start, otherwise)
 
     def _attempt(self, name: str, action: Callable[[Any, str], T]) -> T:
         for pause in (*PAUSES, None):
@@ -87,10 +100,11 @@ class Remote:
         from fsspec import url_to_fs
 
         url, options = revealed(self._url), dict(self._options)
-        if not url.startswith(("s3://", "s3a://")):
+        if not url.startswith(_S3):
             system, path = url_to_fs(url, **options)
             return system, path
         config = {"max_pool_connections": IN_FLIGHT, "retries": {"mode": "standard", "total_max_attempts": 2}}
+        config |= {"signature_version": "s3v4"} if self._can_sign else {}  # By default, URLs get an older one.
         options["config_kwargs"] = config | options.get("config_kwargs", {})
         login = dict(zip(("key", "secret"), login_of(url), strict=False))
         try:
@@ -106,6 +120,10 @@ def version_of(info: Info) -> str:
     """Return text that changes when the file does. Where the store does not say, it is new each time."""
     marks = [str(info[key]) for key in _VERSIONS if info.get(key)] or [os.urandom(8).hex()]
     return " ".join([str(info.get("size")), *marks])
+
+
+def _joined(path: str, below: str) -> str:
+    return f"{path.rstrip('/')}/{below}" if below else path
 
 
 def _walk(system: Any, folder: str) -> Iterator[Info]:

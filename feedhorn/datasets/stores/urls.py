@@ -15,6 +15,7 @@ _URL = re.compile(r"(\w[\w+.-]*::)*[A-Za-z][\w+.-]+://")
 # `user:password@`, where a password may hold a slash; and a query, which is where signatures and tokens go.
 _LOGIN = re.compile(r"(?<=://)(?:[^/@:]*:(?!\d+/)[^@]*|[^/@]*)@(?:[^/@]*@)*")
 _QUERY = re.compile(r"\?[^?]*=.*")
+_SIGNED = re.compile(r"(credential|signature|token|accesskeyid|\bsig)=[^\s&,'\"]+", re.IGNORECASE)
 # Azure writes a container's name where others write a user's.
 _CONTAINERS = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://")
 
@@ -83,6 +84,7 @@ def without_secrets(message: str, *holders: object) -> str:
     for secret in sorted({secret for holder in holders for secret in _secrets(holder)}, key=len, reverse=True):
         if len(secret) > 3:  # Or the 1 of `?download=1` would vanish from every number.
             message = message.replace(secret, "***")
+    message = _SIGNED.sub(r"\1=***", message)  # Keys that came from the environment, which a server may repeat.
     return printable(re.sub(r"\w+://[^\s'\"]+", lambda match: public(match.group()), message))
 
 
