@@ -1,16 +1,17 @@
-"""Reading S3 objects through signed URLs, at a quarter of the processor time that s3fs takes for a request.
+"""Reading S3 objects with botocore's signer and aiohttp, at a quarter of the processor time that s3fs takes.
 
-That time is as much as decoding a photo takes, and it holds the GIL. Whatever fails here is left to s3fs, which
-follows redirects and words the errors.
+s3fs spends as long on a request as decoding a photo takes, and holds the GIL. Whatever fails here is still left to it,
+since it follows redirects and words the errors.
 """
 
 import asyncio
 import atexit
 import os
+import ssl
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from feedhorn.datasets.stores.per_process import PerProcess
@@ -24,7 +25,6 @@ _HARMLESS = {
     "use_listings_cache", "max_pool_connections", "signature_version", "s3", "aws_access_key_id",
     "aws_secret_access_key", "aws_session_token",
 }  # fmt: skip
-_VALID_SECONDS = 300
 # Signing is given up once it has failed this many times more than it has worked.
 _PATIENCE = 8
 
@@ -32,14 +32,16 @@ _sessions = PerProcess["ClientSession"]()
 
 
 class SignedReads:
-    """For one `S3FileSystem`, on its event loop."""
+    """For one bucket of one `S3FileSystem`, on its event loop."""
 
     def __init__(self, system: Any, in_flight: int, silence: float) -> None:
         self._system, self._in_flight, self._silence = system, in_flight, silence
         options = dict(system.storage_options)
         options |= (options.pop("client_kwargs", None) or {}) | options.pop("config_kwargs", {})
-        plain = options.keys() <= _HARMLESS and "AWS_CA_BUNDLE" not in os.environ
-        self._credit = _PATIENCE if plain and not _is_proxied(options.get("endpoint_url")) else 0
+        plain = options.keys() <= _HARMLESS and not _is_proxied(options.get("endpoint_url"))
+        self._credit = _PATIENCE if plain else 0
+        self._asking = asyncio.Lock()
+        self._address: tuple[str, str] | None = None
 
     def start(self, path: str, size: int, start: int | None, otherwise: Callable[[], Future[bytes]]) -> Future[bytes]:
         if self._credit <= 0:
@@ -50,10 +52,12 @@ class SignedReads:
         from aiohttp import ClientTimeout
         from yarl import URL
 
+        span = {} if start is None else {"Range": f"bytes={start}-{start + size - 1}"}
         try:
+            url, signature = await self._signed(path)
             async with _sessions.get(self._new_session).get(
-                URL(await self._system._url(path, _VALID_SECONDS), encoded=True),
-                headers=None if start is None else {"Range": f"bytes={start}-{start + size - 1}"},
+                URL(url, encoded=True),
+                headers=signature | span,
                 timeout=ClientTimeout(sock_connect=self._silence, sock_read=self._silence),
                 allow_redirects=False,
             ) as response:
@@ -61,16 +65,35 @@ class SignedReads:
                     content = await response.read()
                     self._credit += 1
                     return content
-        except Exception:  # It may name the signed URL, so it goes no further.
+        except Exception:  # s3fs will meet the same fault, or get past it.
             pass
         self._credit -= 1
         return await asyncio.wrap_future(otherwise())
 
+    async def _signed(self, path: str) -> tuple[str, dict[str, str]]:
+        from botocore.auth import S3SigV4Auth
+        from botocore.awsrequest import AWSRequest
+
+        bucket, _, key = path.partition("/")
+        async with self._asking:
+            if self._address is None:
+                # Working out a bucket's address and region is the slow part, and one presigned URL shows both.
+                url = urlsplit(await self._system._url(f"{bucket}/x"))
+                scope = parse_qs(url.query).get("X-Amz-Credential")
+                self._address = f"{url.scheme}://{url.netloc}{url.path[:-1]}", scope[0].split("/")[-3] if scope else ""
+        folder, region = self._address
+        request = AWSRequest("GET", folder + quote(key))
+        if region:  # Otherwise access is anonymous.
+            keys = await (await self._system.get_s3())._get_credentials().get_frozen_credentials()
+            S3SigV4Auth(keys, "s3", region).add_auth(request)
+        return request.url, dict(request.headers.items())
+
     def _new_session(self) -> "ClientSession":
         from aiohttp import ClientSession, DummyCookieJar, TCPConnector
 
+        trusted = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE")  # As botocore chooses.
         session = ClientSession(
-            connector=TCPConnector(limit=self._in_flight),
+            connector=TCPConnector(limit=self._in_flight, ssl=ssl.create_default_context(cafile=trusted)),
             cookie_jar=DummyCookieJar(),
             headers={"Accept-Encoding": "identity"},
             auto_decompress=False,
