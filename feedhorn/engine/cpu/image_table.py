@@ -8,7 +8,7 @@ import PIL
 from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.buffers import Buffers, address
-from feedhorn.engine.cpu.kernels import move, resample
+from feedhorn.engine.cpu.kernels import move, opencv_taps, resample, transposing
 from feedhorn.engine.cpu.kernels.layout import lay_out
 from feedhorn.engine.cpu.kernels.table import (
     ADDRESS,
@@ -211,9 +211,13 @@ class Images:
         table[:, OWNED] &= ~chosen
 
     def transpose(self, chosen: NDArray[np.bool_]) -> None:
-        table = self.table
-        table[np.ix_(chosen, [HEIGHT, WIDTH, ROW, STEP])] = table[np.ix_(chosen, [WIDTH, HEIGHT, STEP, ROW])]
-        table[:, OWNED] &= ~chosen
+        # Reading down columns is slow, so only the smallest images are left as views.
+        small = chosen & (self.sizes < transposing.SMALLEST).any(axis=1)
+        self.change(chosen & ~small, _transpose)
+        if small.any():
+            table = self.table
+            table[np.ix_(small, [HEIGHT, WIDTH, ROW, STEP])] = table[np.ix_(small, [WIDTH, HEIGHT, STEP, ROW])]
+            table[:, OWNED] &= ~small
         if self.overlay is not None:
             self.overlay.transpose(self.slots[chosen])
 
@@ -267,10 +271,17 @@ class Images:
         readable = (step == 1) | ((step == self.channels) & (plane == 1))
         self.change(~readable, lambda part: part.become(part.copy()))
         axes = np.stack([self.sizes.T, after.T, corners.T, sizes.T, flipped.T], axis=2).copy()
-        vertical, horizontal = (resample.resize_taps(method, axis) for axis in axes)
+        taps = opencv_taps.resize_taps if method in opencv_taps.METHODS else resample.resize_taps
+        vertical, horizontal = (taps(method, axis) for axis in axes)
         result, exact = self.blank(sizes), method == resample.BICUBIC
         resample.filter_images(self, result, self.channels, *vertical, *horizontal, exact)
         self.become(result)
+
+
+def _transpose(images: Images) -> None:
+    result = images.blank(images.sizes[:, ::-1])
+    transposing.transpose(images.own(), result, images.channels)
+    images.become(result)
 
 
 def _shorten(images: Images, heights: Ints) -> None:

@@ -12,6 +12,7 @@ from torchvision import tv_tensors
 from feedhorn.engine.cpu.draws import Draws
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.output import arrays_of, converted, pil_images
+from feedhorn.engine.pipeline.ops.albumentations_colour import Holes
 from feedhorn.engine.pipeline.ops.base import Op, run
 from feedhorn.engine.pipeline.ops.erase import Erase
 
@@ -50,7 +51,7 @@ class Program:
     ops: tuple[Op, ...] = ()
     scale: tuple[float, ...] = (1.0,)
     offset: tuple[float, ...] = (0.0,)
-    erasures: tuple[Erase, ...] = ()
+    erasures: tuple[Erase | Holes, ...] = ()
 
     def conversion(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each channel's scale and offset, in the result's type."""

@@ -32,11 +32,11 @@ _ONE = 1 << WEIGHT_BITS
 Weights = NDArray[np.int32]
 
 
-def _lengths_fit(method: int, axes: Ints) -> bool:
+def lengths_fit(method: int, axes: Ints) -> bool:
     return bool((axes >= (1, 1, 0, 1, 0)).all() and axes.max(initial=0) < 1 << 30)
 
 
-@kernel(axes=each(5), needs=_lengths_fit)
+@kernel(axes=each(5), needs=lengths_fit)
 def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
     """Weights along one axis, for each image.
 

@@ -23,6 +23,7 @@ from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 
 # The reader modules of each top-level package. They load when an object from that package is first met.
 READERS = {
+    "albumentations": ["albumentations_colour", "albumentations_containers", "albumentations_geometry"],
     "feedhorn": ["feedhorn_steps"],
     "torch": ["torchvision_containers"],
     "torchvision": [
