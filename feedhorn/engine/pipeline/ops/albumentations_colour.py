@@ -30,7 +30,7 @@ class Uniform(Op):
 def _scale_and_shift(images: Images, factors: Floats | float, *offsets: Floats | float) -> None:
     """One offset for all channels, or one for each."""
     zeros = np.zeros((len(images), 3))
-    opencv_colour.scale_and_shift(images.own(), images.channels, zeros[:, 0] + factors, zeros + np.transpose(offsets))
+    opencv_colour.scale_and_shift(images.own(), images.channels, zeros[:, 0] + factors, zeros + np.array(offsets).T)
 
 
 def _shift_hsv(images: Images, hues: Floats, saturations: Floats, values: Floats) -> None:

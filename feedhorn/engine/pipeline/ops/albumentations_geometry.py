@@ -172,7 +172,8 @@ class _PadTo(Op):
     mode: str
 
     def missing(self, sizes: Ints) -> Ints:
-        return -(-np.maximum(sizes, self.least) // self.multiple) * self.multiple - sizes
+        least = np.maximum(sizes, self.least)
+        return least + -least % np.array(self.multiple) - sizes
 
     def pad(self, images: Images, before: Ints) -> None:
         borders = np.hstack([before, self.missing(images.sizes) - before])

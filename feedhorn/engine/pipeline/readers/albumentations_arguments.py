@@ -47,8 +47,12 @@ def if_fixed(*ranges: str) -> Evaluation:
     return lambda step: [step] if is_fixed(*(getattr(step, name) for name in ranges)) else []
 
 
-def meaning(role: Role, evaluation: Evaluation) -> Meaning:
-    return Meaning(role, if_certain(evaluation), arguments=lambda step: step.get_transform_init_args() | {"p": step.p})
+def _arguments(step: Step) -> dict[str, Any]:
+    return dict(step.get_transform_init_args(), p=step.p)
+
+
+def meaning(role: Role, evaluation: Evaluation, resizes: bool = False) -> Meaning:
+    return Meaning(role, if_certain(evaluation), arguments=_arguments, resizes=resizes)
 
 
 def as_array(program: Program) -> Program:
@@ -74,12 +78,12 @@ def reads_program(meant: Meaning, names: str, ignored: Collection[str] = ()) -> 
 
 
 def reads_ops(
-    role: Role, evaluation: Evaluation, names: str, ignored: Collection[str] = (), on_floats: bool = False
+    meant: Meaning, names: str, ignored: Collection[str] = (), on_floats: bool = False
 ) -> Callable[[Callable[..., Ops]], Callable[..., Ops]]:
     """Register `reader(channels, **attributes) -> operations`, which run with the step's probability."""
 
     def register(reader: Callable[..., Ops]) -> Callable[..., Ops]:
-        @reads_program(meaning(role, evaluation), names, ignored)
+        @reads_program(meant, names, ignored)
         def read(program: Program, /, p: float, **attributes: Any) -> Program:
             return with_chance(program, p, reader(program.channels, **attributes), on_floats)
 

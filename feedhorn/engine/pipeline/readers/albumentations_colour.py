@@ -37,7 +37,7 @@ def _fixed_jitter(step: Step) -> list[Step]:
     return [library.ColorJitter(**_JITTERS | {name: bounds}, p=1) for name, bounds in fixed.items()]
 
 
-@reads_ops(Role.COLOUR, if_fixed("brightness_limit", "contrast_limit"), "RandomBrightnessContrast")
+@reads_ops(meaning(Role.COLOUR, if_fixed("brightness_limit", "contrast_limit")), "RandomBrightnessContrast")
 def _brightness_contrast(
     channels: int, brightness_limit: Any, contrast_limit: Any, brightness_by_max: bool, ensure_safe_range: bool
 ) -> Ops:
@@ -46,14 +46,15 @@ def _brightness_contrast(
     return [ops.BrightnessContrast(_spans(brightness_limit, contrast_limit), bool(brightness_by_max))]
 
 
-@reads_ops(Role.COLOUR, if_fixed("hue_shift_limit", "sat_shift_limit", "val_shift_limit"), "HueSaturationValue")
+@reads_ops(
+    meaning(Role.COLOUR, if_fixed("hue_shift_limit", "sat_shift_limit", "val_shift_limit")), "HueSaturationValue"
+)
 def _hsv(channels: int, hue_shift_limit: Any, sat_shift_limit: Any, val_shift_limit: Any) -> Ops:
     return [ops.HueSaturationValue(_spans(hue_shift_limit, sat_shift_limit, val_shift_limit))]
 
 
 @reads_ops(
-    Role.COLOUR,
-    keep_if(lambda step: is_fixed(*step.noise_params["ranges"])),
+    meaning(Role.COLOUR, keep_if(lambda step: is_fixed(*step.noise_params["ranges"]))),
     "RGBShift",
     # It draws from `noise_params`, which it has made of these.
     {"r_shift_limit", "g_shift_limit", "b_shift_limit", "approximation"},
@@ -65,22 +66,22 @@ def _rgb_shift(channels: int, noise_type: str, spatial_mode: str, noise_params: 
     return [ops.ShiftChannels(_spans(red, green, blue))]
 
 
-@reads_ops(Role.COLOUR, _fixed_jitter, "ColorJitter", {"transforms"})
+@reads_ops(meaning(Role.COLOUR, _fixed_jitter), "ColorJitter", {"transforms"})
 def _jitter(channels: int, brightness: Any, contrast: Any, saturation: Any, hue: Any) -> Ops:
     return [ops.Jitter((span(brightness, 0), span(contrast, 0), span(saturation, 0), span(hue)))]
 
 
-@reads_ops(Role.COLOUR, if_fixed("gamma_limit"), "RandomGamma")
+@reads_ops(meaning(Role.COLOUR, if_fixed("gamma_limit")), "RandomGamma")
 def _gamma(channels: int, gamma_limit: Any) -> Ops:
     return [ops.Gamma((span(gamma_limit, 0),))]
 
 
-@reads_ops(Role.COLOUR, if_fixed("threshold_range"), "Solarize")
+@reads_ops(meaning(Role.COLOUR, if_fixed("threshold_range")), "Solarize")
 def _solarize(channels: int, threshold_range: Any) -> Ops:
     return [ops.Solarize(_spans(threshold_range))]
 
 
-@reads_ops(Role.COLOUR, keep, "InvertImg")
+@reads_ops(meaning(Role.COLOUR, keep), "InvertImg")
 def _invert(channels: int) -> Ops:
     return [ops.Invert()]
 
@@ -99,7 +100,7 @@ def _to_gray(program: Program, /, num_output_channels: int, method: str, p: floa
     return with_chance(program, p, [Grayscale(3, False)], on_floats=False)
 
 
-@reads_ops(Role.COLOUR, if_fixed("blur_limit", "sigma_limit"), "GaussianBlur")
+@reads_ops(meaning(Role.COLOUR, if_fixed("blur_limit", "sigma_limit")), "GaussianBlur")
 def _gaussian_blur(channels: int, blur_limit: Any, sigma_limit: Any) -> Ops:
     (low, high), sigmas = map(int, span(blur_limit, 0)), span(sigma_limit, 0)
     if not sigmas[1]:
@@ -107,7 +108,7 @@ def _gaussian_blur(channels: int, blur_limit: Any, sigma_limit: Any) -> Ops:
     return [ops.Blur((low, high), sigmas)]
 
 
-@reads_ops(Role.COLOUR, if_fixed("blur_limit"), "Blur")
+@reads_ops(meaning(Role.COLOUR, if_fixed("blur_limit")), "Blur")
 def _box_blur(channels: int, blur_limit: Any) -> Ops:
     low, high = (max(width // 2, 1) for width in size(blur_limit))
     return [ops.Blur((low, max(low, high)), None)]
@@ -174,7 +175,7 @@ def _floats(step: Step, levels: Levels) -> Levels:
     return levels if levels.floats else Levels(True, (1 / (step.max_value or 255),))
 
 
-@reads_program(_conversion(Role.CONVERSION, _floats), "ToFloat")
+@reads_program(replace(_conversion(Role.CONVERSION, _floats), in_bytes=drop), "ToFloat")
 def _to_float(program: Program, /, max_value: float | None, p: float) -> Program:
     _require_always(p)
     if max_value == 0:

@@ -1,9 +1,12 @@
 """Albumentations' steps that hold other steps."""
 
+import warnings
 from collections.abc import Iterator
-from copy import copy
+from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any
 
+from feedhorn.datasets.albumentations_calls import takes_keywords
 from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.ops.choice import Choice
 from feedhorn.engine.pipeline.readers.albumentations_arguments import (
@@ -36,21 +39,13 @@ def _inside(step: Step) -> Iterator[Step]:
             yield from _inside(part)
 
 
-def _changed(step: Step, **changes: Any) -> Step:
-    result = copy(step)
-    vars(result).update(changes)
-    return result
-
-
 def _forced(step: Step) -> Step:
     """A step as it runs when a container has chosen it. One with p=0 still does nothing, and SomeOf still draws."""
     obeys = type(step) in (library.Compose, library.Sequential, library.OneOf)
-    return _changed(step, p=1) if obeys or (isinstance(step, library.BasicTransform) and step.p > 0) else step
-
-
-def _has_targets(step: Step) -> bool:
-    """Whether it is a whole pipeline with `bbox_params` or `keypoint_params`."""
-    return isinstance(step, library.Compose) and step.main_compose and bool(step.processors)
+    if obeys or (isinstance(step, library.BasicTransform) and step.p > 0):
+        step = copy(step)
+        step.p = 1
+    return step
 
 
 def _opens(step: Step) -> bool:
@@ -61,19 +56,33 @@ def _opens(step: Step) -> bool:
     # Code that is not the library's may pass on more than an image, and a step by itself is never given a tensor.
     plain = all(type(part).__call__.__module__.startswith("albumentations.") for part in inside)
     plain &= not any(isinstance(part, library.ToTensorV2) for part in inside[:-1])
-    return (
-        bool(inside)
-        and plain
-        and step.p >= 1
-        and not (step.replay_mode or step.save_applied_params or _has_targets(step))
-    )
+    return bool(inside) and plain and step.p >= 1 and not (step.replay_mode or step.save_applied_params)
+
+
+def _arguments(step: Step) -> dict[str, Any]:
+    found = {name: vars(step)[name] for name in ("transforms", "p", "n", "replace") if name in vars(step)}
+    if isinstance(step, library.Compose) and step.main_compose:
+        for name, processor in step.processors.items():
+            found["bbox_params" if name == "bboxes" else "keypoint_params"] = processor.params.to_dict_private()
+        found["additional_targets"] = dict(step.additional_targets) or None
+        found |= {name: getattr(step, name) for name in ("is_check_shapes", "mask_interpolation")}
+    return found
+
+
+def _join(like: Step, steps: list[Step]) -> Step:
+    if not all(map(takes_keywords, steps)):
+        raise ValueError("a step is not Albumentations'")
+    settings = _arguments(like) if isinstance(like, library.Compose) else {}
+    # A Compose changes the steps that it is given, and warns where none of them moves boxes.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return library.Compose(**settings | {"transforms": deepcopy(steps), "p": 1.0})
 
 
 def _sequence_in_evaluation(step: Step) -> list[Step]:
     if step.p < 1:
         return choice_in_evaluation(step, [_forced(step), None], [step.p, 1 - step.p])
-    steps = in_evaluation(*step.transforms)
-    return [_changed(step, transforms=steps)] if _has_targets(step) else steps
+    return in_evaluation(*step.transforms)
 
 
 def _choices(step: Step) -> tuple[list[Step], list[float]]:
@@ -94,29 +103,29 @@ def _some_in_evaluation(step: Step) -> list[Step]:
     return choice_in_evaluation(step, [*step.transforms, None], [1] * (len(step.transforms) + 1))
 
 
-def _entered(program: Program, step: Step, replay_mode: bool) -> Program:
-    if replay_mode or _has_targets(step):
-        raise Unfusable("it replays earlier draws" if replay_mode else "it has bbox_params or keypoint_params")
+def _entered(program: Program, replay_mode: bool) -> Program:
+    if replay_mode:
+        raise Unfusable("it replays earlier draws")
     return as_array(program)
 
 
-_SEQUENCE = Meaning(Role.CONTAINER, _sequence_in_evaluation, parts=_parts, opens=_opens)
-_CHOICE = Meaning(Role.CONTAINER, _choice_in_evaluation, parts=_parts)
+_CHOICE = Meaning(Role.CONTAINER, _choice_in_evaluation, parts=_parts, arguments=_arguments, join=_join)
+_SEQUENCE = replace(_CHOICE, evaluation=_sequence_in_evaluation, opens=_opens)
 
 
 @reads(_SEQUENCE, *qualified("Compose Sequential"), ignored=_IGNORED)
 def _sequence(program: Program, step: Step, transforms: Any, p: float, replay_mode: bool) -> Program:
-    program = _entered(program, step, replay_mode)
+    program = _entered(program, replay_mode)
     return with_chance(program, p, [op for ops in branches(program, transforms) for op in ops], on_floats=True)
 
 
 @reads(_CHOICE, *qualified("OneOf OneOrOther"), ignored={*_IGNORED, "transforms_ps"})
 def _choice(program: Program, step: Step, transforms: Any, p: float, replay_mode: bool) -> Program:
-    program, (steps, chances) = _entered(program, step, replay_mode), _choices(step)
+    program, (steps, chances) = _entered(program, replay_mode), _choices(step)
     if len(steps) != len(chances) or not 0 <= p <= 1:
         raise Unfusable("its probabilities do not fit its steps")
     op = Choice((*branches(program, steps), ()), (*chances, max(round(1 - sum(chances), 9), 0)))
     return with_chance(program, 1, [op], on_floats=True)
 
 
-understands(Meaning(Role.CONTAINER, _some_in_evaluation, parts=_parts), *qualified("SomeOf RandomOrder"))
+understands(replace(_CHOICE, evaluation=_some_in_evaluation), *qualified("SomeOf RandomOrder"))

@@ -69,7 +69,7 @@ def _is_fixed_affine(step: Step) -> bool:
     return not step.balanced_scale and is_fixed(step.rotate, *(bounds for pair in pairs for bounds in pair.values()))
 
 
-@reads_ops(Role.SIZE, keep, "Resize")
+@reads_ops(meaning(Role.SIZE, keep, resizes=True), "Resize")
 def _resize(channels: int, height: int, width: int, **how: Any) -> Ops:
     return [ops.ScaleTo(size((height, width)), scaling(**how))]
 
@@ -84,21 +84,21 @@ def _fit(cover: bool, channels: int, max_size: Any, max_size_hw: Any, **how: Any
     return fits[0] if len(fits) == 1 else [choice.Choice(fits, (1,) * len(fits))]
 
 
-reads_ops(Role.SIZE, _middle_size, "SmallestMaxSize")(partial(_fit, True))
-reads_ops(Role.SIZE, _middle_size, "LongestMaxSize")(partial(_fit, False))
+reads_ops(meaning(Role.SIZE, _middle_size, resizes=True), "SmallestMaxSize")(partial(_fit, True))
+reads_ops(meaning(Role.SIZE, _middle_size, resizes=True), "LongestMaxSize")(partial(_fit, False))
 
 
-@reads_ops(Role.SIZE, if_fixed("scale_limit"), "RandomScale")
+@reads_ops(meaning(Role.SIZE, if_fixed("scale_limit")), "RandomScale")
 def _random_scale(channels: int, scale_limit: Any, **how: Any) -> Ops:
     return [ops.RandomScale(span(scale_limit), scaling(**how))]
 
 
-@reads_ops(Role.SIZE, _centre_resized, "RandomResizedCrop")
+@reads_ops(meaning(Role.SIZE, _centre_resized, resizes=True), "RandomResizedCrop")
 def _resized_crop(channels: int, scale: Any, ratio: Any, **how: Any) -> Ops:
     return [ops.ScaledCropByArea(size(how.pop("size")), scaling(**how), span(scale, 0), span(ratio, 1e-9))]
 
 
-@reads_ops(Role.SIZE, _centre_resized, "RandomSizedCrop")
+@reads_ops(meaning(Role.SIZE, _centre_resized, resizes=True), "RandomSizedCrop")
 def _sized_crop(channels: int, min_max_height: Any, w2h_ratio: float, **how: Any) -> Ops:
     return [ops.ScaledCropByHeight(size(how.pop("size")), scaling(**how), size(sorted(min_max_height)), w2h_ratio)]
 
@@ -115,11 +115,13 @@ def _crop(
     return [*[padding] * bool(pad_if_needed), geometry.RandomCrop(sides) if random else ops.Window(sides, None)]
 
 
-reads_ops(Role.SIZE, _centre, "RandomCrop")(partial(_crop, True))
-reads_ops(Role.SIZE, _centred("pad_position"), "CenterCrop")(partial(_crop, False))
+reads_ops(meaning(Role.SIZE, _centre), "RandomCrop")(partial(_crop, True))
+reads_ops(meaning(Role.SIZE, _centred("pad_position")), "CenterCrop")(partial(_crop, False))
 
 
-@reads_ops(Role.SIZE, _centred("pad_position"), "Crop", {"pad_position", "border_mode", "fill"}, on_floats=True)
+@reads_ops(
+    meaning(Role.SIZE, _centred("pad_position")), "Crop", {"pad_position", "border_mode", "fill"}, on_floats=True
+)
 def _fixed_crop(channels: int, x_min: int, y_min: int, x_max: int, y_max: int, pad_if_needed: bool) -> Ops:
     if pad_if_needed:
         raise Unfusable("pad_if_needed=True")
@@ -127,12 +129,12 @@ def _fixed_crop(channels: int, x_min: int, y_min: int, x_max: int, y_max: int, p
     return [ops.Window(size((y_max - top, x_max - left)), (top, left))]
 
 
-@reads_ops(Role.SIZE, keep, "Pad")
+@reads_ops(meaning(Role.SIZE, keep), "Pad")
 def _pad(channels: int, padding: Any, border_mode: int, fill: Any) -> Ops:
     return [geometry.Pad(borders(padding), levels(fill, channels), pad_mode(border_mode))]
 
 
-@reads_ops(Role.SIZE, _centred("position"), "PadIfNeeded", {"padding"})
+@reads_ops(meaning(Role.SIZE, _centred("position")), "PadIfNeeded", {"padding"})
 def _pad_if_needed(
     channels: int, min_height: Any, min_width: Any, pad_height_divisor: Any, pad_width_divisor: Any, **how: Any
 ) -> Ops:
@@ -158,8 +160,7 @@ for _names, _symmetries in {
 
 
 @reads_ops(
-    Role.GEOMETRY,
-    keep_if(_is_fixed_affine),
+    meaning(Role.GEOMETRY, keep_if(_is_fixed_affine)),
     "Affine ShiftScaleRotate",
     # ShiftScaleRotate only keeps these. It draws from the attributes that it has made of them.
     {"shift_limit_x", "shift_limit_y", "scale_limit", "rotate_limit"},
@@ -184,25 +185,27 @@ def _affine(
     return [warps.Affine(sampler, degrees, scales, shears, moves, translate_px is not None, balanced_scale)]
 
 
-@reads_ops(Role.GEOMETRY, if_fixed("limit"), "Rotate")
+@reads_ops(meaning(Role.GEOMETRY, if_fixed("limit")), "Rotate")
 def _rotate(channels: int, limit: Any, crop_border: bool, **how: Any) -> Ops:
     if crop_border:
         raise Unfusable("crop_border=True")
     return [warps.Affine(sampling(channels, **how), span(sorted(limit)))]
 
 
-@reads_ops(Role.GEOMETRY, if_fixed("distort_limit"), "OpticalDistortion")
+@reads_ops(meaning(Role.GEOMETRY, if_fixed("distort_limit")), "OpticalDistortion")
 def _optical(channels: int, distort_limit: Any, mode: str, **how: Any) -> Ops:
     fisheye = {"camera": False, "fisheye": True}[mode]
     return [warps.OpticalDistortion(_remapping(channels, **how), span(distort_limit), fisheye)]
 
 
-@reads_ops(Role.GEOMETRY, drop, "GridDistortion")
+@reads_ops(meaning(Role.GEOMETRY, drop), "GridDistortion")
 def _grid(channels: int, num_steps: int, distort_limit: Any, normalized: bool, **how: Any) -> Ops:
-    return [warps.GridDistortion(_remapping(channels, **how), *lengths(num_steps), span(distort_limit, -1), normalized)]
+    return [
+        warps.GridDistortion(_remapping(channels, **how), lengths(num_steps)[0], span(distort_limit, -1), normalized)
+    ]
 
 
-@reads_ops(Role.GEOMETRY, drop, "ElasticTransform")
+@reads_ops(meaning(Role.GEOMETRY, drop), "ElasticTransform")
 def _elastic(
     channels: int, alpha: float, sigma: float, approximate: bool, same_dxdy: bool, noise_distribution: str, **how: Any
 ) -> Ops:
