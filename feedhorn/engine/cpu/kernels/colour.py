@@ -11,8 +11,11 @@ POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE = range(4)
 
 
 @kernel(images=writes(), amounts=each())
-def remap(images: Ints, channels: int, curve: int, amounts: Floats) -> None:
-    """Pass each plane through a tone curve. The amount is the bits to keep, or the threshold to invert from."""
+def remap(images: Ints, channels: int, curve: int, amounts: Floats, exact: bool) -> None:
+    """Pass each plane through a tone curve. The amount is the bits to keep, or the threshold to invert from.
+
+    Unless it is `exact`, autocontrast works in floats, and may cut a whole level down to the one below.
+    """
     levels, counts = np.empty(256, np.uint8), np.empty(256, np.int64)
     for i in range(len(images)):
         count = images[i, PLANE]
@@ -42,7 +45,8 @@ def remap(images: Ints, channels: int, curve: int, amounts: Floats) -> None:
                 continue
             scale, below = 255.0 / (high - low), share // 2
             for level in range(low, high + 1):
-                levels[level] = min(255, int(below / share if curve == EQUALIZE else level * scale - low * scale))
+                stretched = (level - low) * 255 / (high - low) if exact else level * scale - low * scale
+                levels[level] = min(255, int(below / share if curve == EQUALIZE else stretched))
                 below += counts[level]
             for x in range(count):
                 plane[x] = levels[plane[x]]

@@ -1,4 +1,7 @@
-"""Affine warps of contiguous planar images. A matrix maps the centre of an output pixel to its place in the source."""
+"""Warps of contiguous planar images. A matrix maps the centre of an output pixel to its place in the source.
+
+An affine matrix has six numbers. A projection has two more, and divides the place by `m[6] * x + m[7] * y + 1`.
+"""
 
 import math
 
@@ -7,7 +10,7 @@ from numpy import float32, int32, uint8
 from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.kernels.bounds import each, kernel, per_channel, reads, writes
-from feedhorn.engine.cpu.kernels.jit import pointer
+from feedhorn.engine.cpu.kernels.jit import helper, pointer
 from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, traced
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, WIDTH, Floats, Ints
 
@@ -61,7 +64,7 @@ def _axis(positions: Lanes, size: Lanes, taps: int, margin: Lanes) -> tuple[list
 
 
 @traced
-def _warp_run(
+def _run(
     code: Code,
     source: Lanes,
     target: Lanes,
@@ -72,16 +75,22 @@ def _warp_run(
     v: Lanes,
     du: Lanes,
     dv: Lanes,
+    w: Lanes,
+    dw: Lanes,
     fill: Lanes,
     channels: Lanes,
     method: Lanes,
     taps: int,
+    projects: bool,
 ) -> None:
-    """Write the next 8 pixels of a row. The first lies at (u, v) in the source, and each is (du, dv) further."""
+    """Write the next 8 pixels of a row. The first is at (u, v, w) in the source, and each is (du, dv, dw) further."""
     steps, faded = code.constant(range(_RUN), float32), method >= LINEAR_TENSOR
     margin = faded.to(float32) * 0.5
-    columns, s, across, hit_column = _axis(steps * du + u, width, taps, margin)
-    rows, t, down, hit_row = _axis(steps * dv + v, height, taps, margin)
+    xs, ys = steps * du + u, steps * dv + v
+    if projects:
+        xs, ys = xs / (steps * dw + w), ys / (steps * dw + w)
+    columns, s, across, hit_column = _axis(xs, width, taps, margin)
+    rows, t, down, hit_row = _axis(ys, height, taps, margin)
     covered, starts = across * down, [row * width + columns[0] for row in rows]
     for channel in code.each(channels):
         plane, outside = channel * height * width, code.load(fill + channel, 1).to(float32)
@@ -95,17 +104,45 @@ def _warp_run(
         result.to(int32).clip_to(uint8).store_first(target + plane, left)
 
 
-@kernel(source=reads(overrun=3), target=writes(like="source", overrun=_RUN), matrices=each(6), fill=per_channel())
-def warp_smooth(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8], method: int) -> None:
+@helper
+def _smooth(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8], method: int, projects: bool) -> None:
     colour, channels = np.int64(fill.ctypes.data), len(fill)
     for i in range(len(source)):
         start, height, width, m = source[i, ADDRESS], source[i, HEIGHT], source[i, WIDTH], matrices[i]
+        du, dv, dw, down = m[0], m[3], m[6] if projects else 0.0, m[7] if projects else 0.0
         for y in range(height):
             for x in range(0, width, _RUN):
-                u = m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2]
-                v = m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5]
-                end = target[i, ADDRESS] + y * width + x
+                u = du * (x + 0.5) + m[1] * (y + 0.5) + m[2]
+                v = dv * (x + 0.5) + m[4] * (y + 0.5) + m[5]
+                w = dw * (x + 0.5) + down * (y + 0.5) + 1
+                end, left = target[i, ADDRESS] + y * width + x, width - x
                 if method == CUBIC:
-                    _warp_run(start, end, height, width, width - x, u, v, m[0], m[3], colour, channels, method, 4)
+                    _run(start, end, height, width, left, u, v, du, dv, w, dw, colour, channels, method, 4, projects)
                 else:
-                    _warp_run(start, end, height, width, width - x, u, v, m[0], m[3], colour, channels, method, 2)
+                    _run(start, end, height, width, left, u, v, du, dv, w, dw, colour, channels, method, 2, projects)
+
+
+@kernel(source=reads(overrun=3), target=writes(like="source", overrun=_RUN), matrices=each(6), fill=per_channel())
+def warp_smooth(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8], method: int) -> None:
+    _smooth(source, target, matrices, fill, method, False)
+
+
+@kernel(source=reads(overrun=3), target=writes(like="source", overrun=_RUN), matrices=each(8), fill=per_channel())
+def project_smooth(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8], method: int) -> None:
+    _smooth(source, target, matrices, fill, method, True)
+
+
+@kernel(source=reads(), target=writes(like="source"), matrices=each(8), fill=per_channel())
+def project_nearest(source: Ints, target: Ints, matrices: Floats, fill: NDArray[np.uint8]) -> None:
+    for i in range(len(source)):
+        height, width, count, m = source[i, HEIGHT], source[i, WIDTH], source[i, PLANE], matrices[i]
+        pixels, result = pointer(source[i, ADDRESS], None), pointer(target[i, ADDRESS], None)
+        for y in range(height):
+            for x in range(width):
+                w = m[6] * (x + 0.5) + m[7] * (y + 0.5) + 1
+                u = (m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2]) / w
+                v = (m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5]) / w
+                start = int(v) * width + int(u) if 0 <= u < width and 0 <= v < height else -1
+                for channel in range(len(fill)):
+                    plane = channel * count
+                    result[plane + y * width + x] = pixels[plane + start] if start >= 0 else fill[channel]

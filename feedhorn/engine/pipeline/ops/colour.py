@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from feedhorn.engine.cpu.draws import Draws, between
 from feedhorn.engine.cpu.image_table import Images
@@ -14,6 +14,8 @@ from feedhorn.engine.pipeline.ops.geometry import Range
 
 # Every enhancement of Pillow's is a blend, which some versions round and others cut down. Tensors are always cut down.
 BLEND_ROUNDS = Image.blend(Image.new("L", (1, 1), 0), Image.new("L", (1, 1), 1), 0.75).getpixel((0, 0)) == 1
+# In floats, as some versions work it out, 25 * (255 / 25) is less than 255.
+_AUTOCONTRAST_IS_EXACT = ImageOps.autocontrast(Image.frombytes("L", (2, 1), bytes([0, 25]))).getpixel((1, 0)) == 255
 
 
 def enhance(images: Images, steps: Ints, factors: Floats, tensor: bool, exact: bool = False) -> None:
@@ -24,7 +26,7 @@ def enhance(images: Images, steps: Ints, factors: Floats, tensor: bool, exact: b
 def remap(images: Images, curve: int, amounts: Floats, tensor: bool) -> None:
     # torch compares a threshold in single precision.
     amounts = amounts.astype(np.float32).astype(np.float64) if tensor else amounts
-    colour.remap(images.own(), images.channels, curve, amounts)
+    colour.remap(images.own(), images.channels, curve, amounts, _AUTOCONTRAST_IS_EXACT and not tensor)
 
 
 def sharpen(images: Images, factors: Floats, tensor: bool) -> None:
@@ -74,6 +76,27 @@ class Solarize(Op):
 
     def apply(self, images: Images) -> None:
         remap(images, colour.SOLARIZE, np.full(len(images), self.threshold, np.float64), self.tensor)
+
+
+@dataclass(frozen=True)
+class Curve(Op):
+    """A tone curve of `kernels.colour`, with a whole amount."""
+
+    curve: int
+    tensor: bool
+    amount: int = 0
+
+    def apply(self, images: Images) -> None:
+        remap(images, self.curve, np.full(len(images), self.amount, np.float64), self.tensor)
+
+
+@dataclass(frozen=True)
+class Sharpness(Op):
+    factor: float
+    tensor: bool
+
+    def apply(self, images: Images) -> None:
+        sharpen(images, np.full(len(images), self.factor), self.tensor)
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,17 @@ class CenterCrop(Op):
 
 
 @dataclass(frozen=True)
+class AnchoredCrop(Op):
+    size: tuple[int, int]
+    anchor: tuple[float, float]  # From 0, at the top or the left, to 1.
+
+    def apply(self, images: Images) -> None:
+        slack = images.sizes - self.size
+        images.require((slack >= 0).all(axis=1), f"The crop needs at least {self.size[0]} by {self.size[1]} pixels")
+        images.crop(np.rint(slack * self.anchor).astype(np.int64), self.size)
+
+
+@dataclass(frozen=True)
 class PadToFit(Op):
     """RandomCrop's `pad_if_needed`: what is missing is added on both sides."""
 

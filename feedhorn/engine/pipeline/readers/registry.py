@@ -31,6 +31,7 @@ READERS = {
         "torchvision_conversions",
         "torchvision_policies",
         "torchvision_steps",
+        "torchvision_effects",
     ],
 }
 # What reading an object raises when its library has renamed something, or its user has put a strange value there.

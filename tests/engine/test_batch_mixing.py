@@ -1,0 +1,117 @@
+"""MixUp and CutMix in place: under one seed, exactly what their libraries give."""
+
+import copy
+import tracemalloc
+
+import pytest
+import torch
+from timm.data import Mixup
+from torchvision.transforms import v2
+
+from feedhorn.engine.generators import user_code
+from feedhorn.engine.loader.batch_mixing import mixer
+
+
+def batch(count=6, shape=(3, 17, 11), dtype=torch.float32):
+    generator = torch.Generator().manual_seed(count)
+    return [(torch.rand(count, *shape, generator=generator) * 200).to(dtype), torch.arange(count) % 5]
+
+
+def compare(step, call, given, seeds=range(12)):
+    """Hold `mixer` to `call`, and return the last batch that it was given, with its result."""
+    for seed in seeds:
+        with user_code(seed):
+            expected = call(copy.deepcopy(given))
+        with user_code(seed):
+            result = mixer(step)(fresh := copy.deepcopy(given))
+        torch.testing.assert_close(result, expected, rtol=0, atol=0)
+    return fresh, result
+
+
+MIXERS = {
+    "mixup": lambda: v2.MixUp(alpha=0.4, num_classes=5),
+    "cutmix": lambda: v2.CutMix(num_classes=5),
+    "choice": lambda: v2.RandomChoice([v2.MixUp(num_classes=5), v2.CutMix(num_classes=5)], [1, 2]),
+    "both, sometimes": lambda: v2.RandomApply([v2.Compose([v2.MixUp(num_classes=5), v2.CutMix()])], 0.7),
+}
+
+
+@pytest.mark.parametrize("name", MIXERS)
+@pytest.mark.parametrize(("count", "shape"), [(1, (3, 5, 7)), (2, (1, 1, 1)), (7, (3, 17, 41))])
+def test_torchvision(name, count, shape):
+    step = MIXERS[name]()
+    given, result = compare(step, step, batch(count, shape))
+    assert result[0] is given[0]
+    assert "transform" not in vars(step)
+
+
+def test_torchvision_on_a_dict():
+    step, (images, labels) = MIXERS["choice"](), batch()
+    given, result = compare(step, step, {"image": images, "label": labels, "weight": torch.ones(6)})
+    assert result["image"] is given["image"]
+
+
+@pytest.mark.parametrize("mode", ["batch", "pair", "elem"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"mixup_alpha": 0.8, "cutmix_alpha": 1.0, "prob": 0.7},
+        {"mixup_alpha": 0, "cutmix_alpha": 0.5, "correct_lam": False},
+        {"cutmix_minmax": (0.2, 0.8), "label_smoothing": 0},
+    ],
+)
+@pytest.mark.parametrize("count", [2, 8])
+def test_timm(mode, options, count):
+    step = Mixup(mode=mode, num_classes=5, **options)
+    compare(step, lambda given: list(step(*given)), batch(count))
+
+
+def test_timm_follows_being_switched_off():
+    mix = mixer(step := Mixup(num_classes=5))
+    step.mixup_enabled = False
+    assert torch.equal(mix(batch())[0], batch()[0])
+
+
+def test_timm_names_the_remedy_for_an_odd_batch():
+    with pytest.raises(ValueError, match="drop_last=True"):
+        mixer(Mixup(num_classes=5))(batch(3))
+
+
+@pytest.mark.parametrize("step", [MIXERS["mixup"](), Mixup(num_classes=5), Mixup(num_classes=5, mode="elem")])
+def test_no_copy_of_the_batch_is_made(step):
+    given = batch(16, (3, 64, 64))
+    mixer(step)(given)
+    tracemalloc.start()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        mixer(step)(given)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert max(peak, *(event.cpu_memory_usage for event in profile.events())) < given[0].nbytes / 4
+
+
+def test_other_types_and_layouts_go_to_the_library():
+    step, (images, labels) = MIXERS["cutmix"](), batch()
+    for other in (images.byte(), images.double(), images.to(memory_format=torch.channels_last)):
+        compare(step, step, [other, labels], range(2))
+
+
+def test_what_is_not_known_is_left_alone():
+    class Mine(v2.MixUp):
+        pass
+
+    newer, hooked = MIXERS["mixup"](), MIXERS["mixup"]()
+    newer.strength = 2
+    hooked.register_forward_hook(lambda *_: None)
+    for step in (Mine(), newer, hooked, v2.RandomChoice([v2.MixUp(), print]), print):
+        assert mixer(step) is step
+    assert mixer(step := v2.MixUp(), in_place=False) is step
+
+
+def test_a_subclass_of_timms_runs_its_own_code():
+    class Mine(Mixup):
+        def _mix_batch(self, images):
+            images.zero_()
+            return 1.0
+
+    assert not mixer(Mine(num_classes=5))(batch())[0].any()
