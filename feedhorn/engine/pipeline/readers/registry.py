@@ -25,11 +25,14 @@ from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 READERS = {
     "albumentations": ["albumentations_colour", "albumentations_containers", "albumentations_geometry"],
     "feedhorn": ["feedhorn_steps"],
+    "lightly": ["lightly_steps"],
+    "timm": ["timm_policies", "timm_steps"],
     "torch": ["torchvision_containers"],
     "torchvision": [
         "torchvision_containers",
         "torchvision_conversions",
         "torchvision_policies",
+        "torchvision_presets",
         "torchvision_steps",
         "torchvision_effects",
     ],
@@ -112,6 +115,14 @@ def attributes(step: Step, ignored: Collection[str] = ()) -> dict[str, Any]:
     if isinstance(step, nn.Module):
         found.update(step.named_children())
     return {name: value for name, value in found.items() if name not in ignored}
+
+
+def only_attributes(step: Step, *names: str) -> Step:
+    """`step`, unless its library has given it other attributes than these. A user's subclass may add its own."""
+    others = attributes(step, names)
+    if others and package_of(type(step).__module__) in READERS:
+        raise ValueError(f"it has the unknown attribute {min(others)}")
+    return step
 
 
 def constructor_arguments(step: Step) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from feedhorn.engine.pipeline.readers.meaning import Meaning, Role, Step, drop, 
 from feedhorn.engine.pipeline.readers.program_building import sometimes, then
 from feedhorn.engine.pipeline.readers.registry import attributes, reads
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable, is_v2, v1_and_v2
-from feedhorn.engine.pipeline.readers.torchvision_policies import _policy
+from feedhorn.engine.pipeline.readers.torchvision_policies import with_policy
 
 _EFFECT = Meaning(Role.COLOUR, keep_if_p_is_1)
 _WARP = Meaning(Role.GEOMETRY, drop)
@@ -90,7 +90,7 @@ def _augmix(
         return [choices] * (chain_depth if chain_depth > 0 else _DEEPEST_CHAIN)
 
     # Whatever it is given, AugMix works on a plain tensor.
-    (policy,) = _policy(Program(program.channels, Form.BYTES), step, step._PARAMETER_MAX, rounds, False).ops
+    (policy,) = with_policy(Program(program.channels, Form.BYTES), step, step._PARAMETER_MAX, rounds, False).ops
     assert isinstance(policy, Policy)
     return then(program, AugMix(policy, arguments.lengths(mixture_width)[0], chain_depth <= 0, float(alpha)))
 

@@ -35,7 +35,9 @@ def _magnitudes(step: Any, bins: int, height: int, width: int) -> tuple[list[str
     return list(space), table
 
 
-def _policy(program: Program, step: Any, bins: int, rounds: Callable[[list[str]], Any], one_choice: bool) -> Program:
+def with_policy(
+    program: Program, step: Any, bins: int, rounds: Callable[[list[str]], Any], one_choice: bool
+) -> Program:
     read = lru_cache(maxsize=4096)(partial(_magnitudes, step, bins))
     entries = [
         [(policies.NAMES.index(name), p, range(bins)[level or 0]) for name, p, level in choices]
@@ -52,7 +54,9 @@ def _policy(program: Program, step: Any, bins: int, rounds: Callable[[list[str]]
 @reads(_POLICY, *v1_and_v2("TrivialAugmentWide"))
 def _trivial(program: Program, step: Any, num_magnitude_bins: int, interpolation: Any, fill: Any) -> Program:
     bins = num_magnitude_bins
-    return _policy(program, step, bins, lambda names: [[(name, 1, i) for name in names for i in range(bins)]], False)
+    return with_policy(
+        program, step, bins, lambda names: [[(name, 1, i) for name in names for i in range(bins)]], False
+    )
 
 
 @reads(_POLICY, *v1_and_v2("RandAugment"))
@@ -61,11 +65,11 @@ def _rand(
 ) -> Program:
     if magnitude >= num_magnitude_bins:
         raise Unfusable(f"magnitude={magnitude} is beyond the last bin")
-    return _policy(
+    return with_policy(
         program, step, num_magnitude_bins, lambda names: [[(n, 1, magnitude) for n in names]] * num_ops, False
     )
 
 
 @reads(_POLICY, *v1_and_v2("AutoAugment"))
 def _auto(program: Program, step: Any, policy: Any, interpolation: Any, fill: Any, policies: Any = None) -> Program:
-    return _policy(program, step, 10, lambda _: zip(*(policies or step._policies), strict=True), True)
+    return with_policy(program, step, 10, lambda _: zip(*(policies or step._policies), strict=True), True)
