@@ -1,5 +1,6 @@
 """What the readers of Albumentations' steps share: their registration, and OpenCV's constants as plain values."""
 
+import inspect
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -47,12 +48,14 @@ def if_fixed(*ranges: str) -> Evaluation:
     return lambda step: [step] if is_fixed(*(getattr(step, name) for name in ranges)) else []
 
 
-def _arguments(step: Step) -> dict[str, Any]:
-    return dict(step.get_transform_init_args(), p=step.p)
+def keywords(step: Step) -> dict[str, Any]:
+    """What builds a step again. The library's own list includes arguments that only a base class takes."""
+    taken = inspect.signature(type(step).__init__).parameters
+    return {name: value for name, value in step.get_transform_init_args().items() if name in taken} | {"p": step.p}
 
 
 def meaning(role: Role, evaluation: Evaluation, resizes: bool = False) -> Meaning:
-    return Meaning(role, if_certain(evaluation), arguments=_arguments, resizes=resizes)
+    return Meaning(role, if_certain(evaluation), arguments=keywords, resizes=resizes)
 
 
 def as_array(program: Program) -> Program:

@@ -12,6 +12,7 @@ from feedhorn.engine.pipeline.ops.base import Op
 from feedhorn.engine.pipeline.readers.albumentations_arguments import (
     Ops,
     if_fixed,
+    keywords,
     levels,
     library,
     meaning,
@@ -40,7 +41,7 @@ _LEAST_ELASTIC_SIGMA = 3
 
 
 def _rebuilt(kind: type, step: Step, **changes: Any) -> Step:
-    return kind(**step.get_transform_init_args() | {"p": 1} | changes)
+    return kind(**keywords(step) | changes)
 
 
 def _centre_resized(step: Step) -> list[Step]:
