@@ -13,8 +13,8 @@ from feedhorn.datamodules.sampling import make_sampler
 from feedhorn.engine.loader.data_loader import Loader
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.order import EpochSampler
+from feedhorn.engine.loader.route import start_method
 from feedhorn.engine.loader.streams import StreamLoader
-from feedhorn.engine.loader.workers import default_start_method
 from feedhorn.engine.machine import cores
 
 
@@ -46,7 +46,7 @@ def make_loader(module: Any, dataset: Any, split: str, shuffle: bool) -> DataLoa
         "batch_size": batch_size,
         "drop_last": drop_last,
         "num_workers": shown,
-        "persistent_workers": shown > 0 and default_start_method() == "spawn",
+        "persistent_workers": shown > 0 and start_method() == "spawn",
     }
     if isinstance(dataset, IterableDataset):
         if training and module.sampler is not None:

@@ -16,6 +16,7 @@ from feedhorn.datamodules.splits import Split, share_size, split_indices
 from feedhorn.datamodules.transforming import Transforming
 from feedhorn.engine.cache.memory import PixelCache
 from feedhorn.engine.loader.explanation import explain
+from feedhorn.engine.loader.options import Options
 from feedhorn.engine.sources.wrappers import unwrap
 from feedhorn.transforms import DataPreprocessor
 
@@ -239,7 +240,7 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         lines = []
         for split in filter(self._has, SPLITS):
             head, *steps = explain(
-                self._unnormalized(self._ready(split)), self.num_workers, self._run.place.local_ranks
+                self._unnormalized(self._ready(split)), Options(split, self.num_workers or 0)
             )
             lines += [f"{split}: {head}", *(f"  {step}" for step in steps)]
         return "\n".join(lines)

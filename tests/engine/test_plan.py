@@ -54,7 +54,7 @@ NOT_FUSED = {
     "your own code": [Mirror(8), v1.ToTensor()],
     "forward hooks": [hooked(), v1.ToTensor()],
     "does not know": [with_new_argument(), v1.ToTensor()],
-    "no kernel": [v1.FiveCrop(8), lambda crops: torch.stack([v1.ToTensor()(crop) for crop in crops])],
+    "no kernel": [v1.ElasticTransform(0.0, 0.0, v1.InterpolationMode.NEAREST), v1.ToTensor()],
     "ToPILImage: per sample": [v1.ToTensor(), v1.ToPILImage(), v1.Pad(1), v1.ToTensor()],
     "lanczos": [v1.Resize(9, v1.InterpolationMode.LANCZOS), v1.ToTensor()],
     "antialias=False": [v2.ToImage(), v2.Resize(9, antialias=False)],

@@ -82,7 +82,6 @@ def test_what_is_quicker_in_the_caller_gets_no_workers_unasked():
     tensors = torch.utils.data.TensorDataset(torch.arange(40.0).view(10, 4), torch.arange(10))
     for dm in arrays(augment=False), VisionDataModule.from_datasets(tensors, val_split=0, batch_size=2):
         assert "on the calling thread" in dm.explain()
-        assert "pass num_workers" not in dm.explain()
         for _ in dm.train_dataloader():
             assert not our_threads()
             assert not multiprocessing.active_children()

@@ -1,5 +1,6 @@
 """Writing finished images out: as stacked tensors, as arrays of any sizes, or as PIL images."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW
 
 # Each channel's scale and offset, in the result's type.
 Conversion = tuple[NDArray[Any], NDArray[Any]]
+Share = Callable[[Callable[[slice], object], int], object]
 
 
 class Stack:
@@ -37,7 +39,8 @@ class Stack:
         # An array's slice gets a storage of its own size, so it saves as itself.
         return part if self._pin else torch.from_numpy(part)
 
-    def write(self, start: int) -> None:
+    def write(self, start: int, share: Share | None = None) -> None:
+        """`share(work, count)` may call `work` for slices of the images side by side."""
         assert self._source is not None, "Every image has been written."
         self._start, self._stop, self._written, self._target = start, start + self._at_once, None, None
         source, (scale, offset) = self._source.select(slice(start, self._stop)), self._conversion
@@ -49,7 +52,11 @@ class Stack:
         else:
             self._target = source.blank(sizes, scale.itemsize)
             self._written = np.ndarray(shape, scale.dtype, self._target.holds)
-        move.convert(source, self._target, scale, offset)
+        target = self._target
+        if share is None:
+            move.convert(source, target, scale, offset)
+        else:
+            share(lambda part: move.convert(source.select(part), target.select(part), scale, offset), len(source))
         if self._stop >= len(self._source):
             self._source = None
 

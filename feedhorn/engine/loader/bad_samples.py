@@ -29,13 +29,13 @@ class Guard:
 
     def read(self, job: Job, slot: int, load: Callable[[int], T]) -> T | None:
         """Load a slot's sample, or a replacement whose index then takes its place. None means that it is left out."""
-        for index in chain([int(job.indices[slot])], self._replacements(int(job.keys[slot]))):
+        for index in chain([job.indices.item(slot)], self._replacements(job, int(job.keys[slot]))):
             if self.stop.is_set():
                 raise Cancelled
             try:
                 result = load(index)
             except UnreadableImageError as error:
-                if error.path != self.path_of(index):
+                if self.path_of(index) not in (None, error.path):
                     raise  # The user's transform failed on some other file.
                 if job.on_error == "raise":
                     raise UnreadableImageError(error.path, f"{error.cause}. {self._advice()}") from error
@@ -47,8 +47,11 @@ class Guard:
                 return result
         raise nothing_readable(job.bad)
 
-    def _replacements(self, key: int) -> Iterator[int]:
+    def _replacements(self, job: Job, key: int) -> Iterator[int]:
         """Samples of the same split: a few at random, then all in turn."""
+        if not self.size or job.indices.dtype == object:
+            yield from job.indices.tolist()  # No other keys are known.
+            return
         for attempt in range(16):
             yield (start := mix(self.seed, key, attempt, "replace") % self.size)
         yield from ((start + step) % self.size for step in range(self.size))

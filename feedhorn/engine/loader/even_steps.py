@@ -21,8 +21,8 @@ def readable_shard(shard: Shard, maker: BatchMaker, run: Run, batch_size: int) -
     if maker.path(0) is None:
         return shard
     check = partial(_is_readable, maker, run)
-    if isinstance(maker.source, Files) and maker.workers.number > 1:
-        with ThreadPoolExecutor(maker.workers.number, "feedhorn") as pool:
+    if isinstance(maker.source, Files) and maker.workers.threads > 1:
+        with ThreadPoolExecutor(maker.workers.threads, "feedhorn") as pool:
             kept = np.flatnonzero(list(pool.map(check, shard.indices.tolist())))
     else:
         with user_code(maker.seed):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from feedhorn.engine.cache.memory import PixelCache
+from feedhorn.engine.cache.pixel_cache import PixelCache
 from feedhorn.engine.loader.work_units import OnError
 
 
@@ -13,7 +13,7 @@ class Options:
     """The fields mean what the loader's arguments of the same names do."""
 
     split: str = "train"
-    num_workers: int | None = None
+    num_workers: int = 0
     num_threads: int | None = None
     pin_memory: bool = False
     collate_fn: Callable[[list[Any]], Any] | None = None

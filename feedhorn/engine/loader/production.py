@@ -1,18 +1,25 @@
 """From an epoch's order to its batches: what runs in the caller, on threads and in processes."""
 
+import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
 from feedhorn.engine.cpu.buffers import Buffers
-from feedhorn.engine.loader.batch_maker import BatchMaker
+from feedhorn.engine.loader.batch_maker import BatchMaker, Collated
 from feedhorn.engine.loader.options import Options
+from feedhorn.engine.loader.processes import Processes
+from feedhorn.engine.loader.slow_code import SlowCodeWatch
 from feedhorn.engine.loader.work_units import Job, OnError, Order
-from feedhorn.engine.loader.workers import in_processes, on_threads
 
 # A job's Python overhead is the same at any size, so small batches are made several at a time: up to this many bytes,
 # or up to four times as many to reach this many samples.
 _JOB_BYTES, _JOB_SAMPLES = 32 << 20, 64
+# Finished work that may wait for the caller, where that is more than two jobs.
+_AHEAD_BYTES = 2 << 30
+
+Delivery = tuple[Any, dict[str, str]]
 
 
 class Producer:
@@ -20,54 +27,139 @@ class Producer:
 
     def __init__(self, dataset: Any, options: Options) -> None:
         self.dataset, self.options = dataset, options
-        self._buffers = Buffers(spare=8)
+        self._buffers, self._watch = Buffers(spare=8), SlowCodeWatch()
+        self._kept: dict[str, Any] = {}
+        self._idle: list[Processes] = []
+        self._warmed = False
 
-    def batches(
-        self, order: Order, first: int, seed: int, on_error: OnError
-    ) -> Generator[tuple[Any, dict[str, str]], None, None]:
+    def batches(self, order: Order, first: int, seed: int, on_error: OnError) -> Generator[Delivery, None, None]:
         """Yield once for each batch from `first` on: the batch, and the unreadable files met, with their causes.
 
         The batch is None where nothing in it could be read. An error is raised in the turn of the batch at fault, so a
         caller can go on from the next. The dataset and its transforms are read anew in each call.
         """
-        return _results(BatchMaker(self.dataset, self.options, seed, self._buffers), order, first, on_error)
+        maker = BatchMaker(self.dataset, self.options, seed, self._buffers, self._kept)
+        jobs = _Jobs(order, first, on_error, maker)
+        if maker.workers.processes:
+            results = self._in_processes(maker, jobs)
+        else:
+            results = _with_user_code(maker, jobs) if maker.route.runs_user_code else _fused(maker, jobs)
+        with closing(maker), closing(results):
+            self._watch.begin()
+            for collated in results:
+                delivery = [(maker.finish(collated), collated.bad)]
+                del collated
+                self._watch.note(maker)
+                if jobs.delivered():
+                    # Lightning counts batches, and never asks beyond the last.
+                    results.close()
+                    maker.close()
+                yield delivery.pop()
+        if jobs.error is not None:
+            raise jobs.error
+
+    def _in_processes(self, maker: BatchMaker, jobs: "_Jobs") -> Generator[Collated, None, None]:
+        if (job := next(jobs, None)) is None:
+            return
+        lasting, number = self.options.persistent_workers, maker.workers.processes
+        if not self._warmed and maker.workers.start_method == "fork":
+            maker.warm(job)
+            self._warmed = True
+        processes = self._idle.pop() if self._idle else Processes(maker, number)
+        try:
+            results = _timed(processes.run(chain([job], jobs), maker.seed), maker)
+            yield from maker.received(results)
+        except BaseException as error:
+            # This is how torch's errors for a dead or a stuck worker begin. Such workers serve no other pass.
+            lasting &= not isinstance(error, KeyboardInterrupt) and not str(error).startswith("DataLoader ")
+            raise
+        finally:
+            if lasting and not self._idle:
+                self._idle.append(processes)
+            else:
+                processes.close()
+
+    def close(self) -> None:
+        """End any persistent workers. A later pass starts new ones."""
+        while self._idle:
+            self._idle.pop().close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Producer, (self.dataset, self.options)
 
 
-def _results(maker: BatchMaker, order: Order, first: int, on_error: OnError) -> Generator[Any, None, None]:
-    """Each batch from `first` on, with the unreadable files met on the way."""
-    workers, pin, group = maker.workers, maker.options.pin_memory, 1
+class _Jobs:
+    """An order's jobs, made as they are asked for. If the order fails, they end, and its error waits for its turn."""
 
-    def jobs() -> Iterator[Job]:
-        number = first
-        while True:
+    def __init__(self, order: Order, first: int, on_error: OnError, maker: BatchMaker) -> None:
+        self._order, self._on_error, self._maker = order, on_error, maker
+        self._made = self._delivered = first
+        self._ended = False
+        self.group, self.cost = 1, 0  # How many batches a job gets, and the bytes of the latest.
+        self.error: Exception | None = None
+
+    def __iter__(self) -> "_Jobs":
+        return self
+
+    def __next__(self) -> Job:
+        job, total, most = None, self._order.batches, self.group
+        if total is not None:
             # Jobs shrink towards the end, so that the threads finish together.
-            share = group if order.batches is None else -(-(order.batches - number) // max(workers.number, 1))
-            if (job := order.job(number, min(group, share), on_error)) is None:
-                return
-            number += len(job.bounds) - 1
-            yield job
+            most = max(1, min(most, -(-(total - self._made) // max(self._maker.workers.threads, 1))))
+        try:
+            job = None if self._ended else self._order.job(self._made, most, self._on_error)
+        except Exception as error:
+            self.error = error
+        if job is None:
+            self._ended = True
+            raise StopIteration
+        self._made += len(job.bounds) - 1
+        job.ticket = self._maker.expect(job)
+        return job
 
-    done: Generator[Any, None, None]
-    if maker.per_sample:
-        if workers.start_method == "fork":
-            maker.warm(next(jobs()))
-        done = (
-            in_processes(maker, list(jobs()), workers, pin)
-            if workers.number
-            else (maker.complete(job) for job in jobs())
-        )
-        with closing(done):
-            yield from ((batch, bad) for batches, bad in done for batch in batches)
+    def depth(self) -> int:
+        """How many jobs may be under way."""
+        threads = self._maker.workers.threads
+        return max(2, min(threads + 2, _AHEAD_BYTES // self.cost)) if self.cost else min(threads + 1, 3)
+
+    def delivered(self) -> bool:
+        """Count one batch, and say whether it is known to be the last."""
+        self._delivered += 1
+        return self._delivered == self._made and (self._ended or self._made == self._order.batches)
+
+
+def _timed(results: Iterator[Collated], maker: BatchMaker) -> Iterator[Collated]:
+    start = time.perf_counter()
+    for number, collated in enumerate(results):
+        # The first wait is for the workers to start.
+        maker.user_seconds += time.perf_counter() - start if number else 0
+        yield collated
+        start = time.perf_counter()
+
+
+def _fused(maker: BatchMaker, jobs: _Jobs) -> Generator[Collated, None, None]:
+    def prepare(job: Job) -> tuple[Job, Any]:
+        try:
+            # Where few jobs fit in memory, each is shared among the threads.
+            return job, maker.prepare(job, -(-maker.workers.threads // jobs.depth()))
+        except Exception:
+            if len(job.bounds) == 2:
+                raise
+            # Made again one at a time, the batches before the one at fault still arrive.
+            return job, (part for single in job.batches() for part in maker.prepare(single))
+
+    for job, parts in maker.threads.ahead(prepare, jobs, jobs.depth):
+        if job.cost:
+            jobs.cost = job.cost
+            fit = _JOB_BYTES * len(job.indices) / job.cost
+            jobs.group = max(1, int(max(fit, min(4 * fit, _JOB_SAMPLES)) // job.bounds[1]))
+        yield from (maker.collate(part, job) for part in parts)
+
+
+def _with_user_code(maker: BatchMaker, jobs: _Jobs) -> Generator[Collated, None, None]:
+    if maker.route.plan is None:
+        yield from map(maker.collated, jobs)
         return
-    done = ((job, maker.prepare(job)) for job in jobs())
-    if workers.number:
-        done = on_threads(maker.prepare, jobs(), workers.number, maker.guard.stop, pin)
-    with closing(done):
-        for job, parts in done:
-            if job.cost:
-                fit = _JOB_BYTES * len(job.indices) / job.cost
-                group = max(1, int(max(fit, min(4 * fit, _JOB_SAMPLES)) // job.bounds[1]))
-            yield from ((maker.finish(part), job.bad) for part in parts)
+    for job, pieces in maker.threads.ahead(lambda job: (job, maker.lead(job)), jobs, jobs.depth):
+        jobs.cost = job.cost
+        yield maker.collated(job, pieces=pieces)

@@ -1,4 +1,4 @@
-"""Handing batches from forked workers to the caller, on Linux.
+"""Where samples are stacked: in memory that is used again, which on Linux forked workers share with the caller.
 
 torch makes new shared memory for every batch. That takes longer than decoding its images does, and fails in a container
 whose /dev/shm is small.
@@ -8,7 +8,7 @@ import mmap
 import os
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -16,6 +16,49 @@ from torch import Tensor
 from feedhorn.engine.cpu.buffers import Buffers, memory_file
 
 _open: "weakref.WeakValueDictionary[int, Mailbox]" = weakref.WeakValueDictionary()
+
+
+class Stacker(Protocol):
+    def stack(self, tensors: Sequence[Tensor]) -> Tensor:
+        """As `torch.stack`."""
+
+    def post(self, tensor: Tensor) -> Tensor:
+        """A finished part of a batch, as it is best handed to the caller."""
+
+
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    first = tensors[0]
+    if first.is_nested or not first.numel():
+        return False
+    return all(
+        one.is_cpu
+        and one.layout is torch.strided
+        and one.dtype is first.dtype
+        and not (one.requires_grad or one.is_quantized)
+        and (type(one) is Tensor or type(one).__module__.startswith("torchvision."))
+        for one in tensors
+    ) and all(one.shape == first.shape for one in tensors)
+
+
+def _stack_in(place: Tensor, tensors: Sequence[Tensor]) -> Tensor:
+    plain = [one if type(one) is Tensor else one.as_subclass(Tensor) for one in tensors]
+    return torch.stack(plain, out=place.view(len(plain), *plain[0].shape))
+
+
+class Pooled:
+    """Stacks in the loader's own buffers, since filling fresh pages costs more than the copy does."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers = buffers
+
+    def stack(self, tensors: Sequence[Tensor]) -> Tensor:
+        if not _are_plain(tensors):
+            return torch.stack(list(tensors))
+        size = len(tensors) * tensors[0].nbytes
+        return _stack_in(torch.from_numpy(self._buffers.take(size)[0][:size]).view(tensors[0].dtype), tensors)
+
+    def post(self, tensor: Tensor) -> Tensor:
+        return tensor
 
 
 class Mailbox:
@@ -32,19 +75,22 @@ class Mailbox:
         self._used = 0
 
     def stack(self, tensors: Sequence[Tensor]) -> Tensor:
-        shape, dtype = (len(tensors), *tensors[0].shape), tensors[0].dtype
-        plain = all(one.is_cpu and one.layout is torch.strided and one.dtype is dtype for one in tensors)
-        count = len(tensors) * tensors[0].numel()
-        if not (plain and count) or any(one.requires_grad or one.is_quantized for one in tensors):
+        if not _are_plain(tensors):
             return torch.stack(list(tensors))
+        return self._send(tensors, (len(tensors), *tensors[0].shape))
+
+    def post(self, tensor: Tensor) -> Tensor:
+        return self._send([tensor], tuple(tensor.shape)) if _are_plain([tensor]) else tensor
+
+    def _send(self, tensors: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:
+        dtype, count = tensors[0].dtype, len(tensors) * tensors[0].numel()
         start, size = self._used, count * dtype.itemsize
         self._used += -(-size // 64) * 64
         if self._used > len(self._map):
             os.ftruncate(self._file, self._used)
             self._map = mmap.mmap(self._file, self._used)
-        place = torch.frombuffer(self._map, dtype=dtype, count=count, offset=start).view(shape)
-        torch.stack([one.as_subclass(Tensor) for one in tensors], out=place)
-        letter = place.as_subclass(_Letter)
+        place = _stack_in(torch.frombuffer(self._map, dtype=dtype, count=count, offset=start), tensors)
+        letter = place.view(shape).as_subclass(_Letter)
         letter.receipt = self._file, start, size, shape, dtype
         return letter
 

@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset
 
 from feedhorn.engine.cpu.draws import mix
 from feedhorn.engine.generators import user_code
-from feedhorn.engine.loader.collation import as_dict, stack_samples
+from feedhorn.engine.loader.collation import make_batch
 from feedhorn.engine.loader.data_loader import BaseLoader
 from feedhorn.engine.loader.order import warn_of_padding
 from feedhorn.engine.sources.wrappers import transform_item
@@ -53,9 +53,8 @@ class StreamLoader(BaseLoader):
                 self._delivered += 1
                 continue
             with user_code(mix(seed, step, self.run.place.rank)):
-                samples, collate = [stream.finish(item) for item in items], self.options.collate_fn
-                batch = collate(samples) if collate else stack_samples(samples, lambda place: f"sample {place}")
-            yield self._deliver(as_dict(batch, None) if self.options.batch_format == "dict" else batch)
+                batch = make_batch([stream.finish(item) for item in items], self.options)
+            yield self._deliver(batch)
 
     def _shares(self, stream: Stream, seed: int) -> Iterator[list[Any]]:
         """This rank's items for each step."""

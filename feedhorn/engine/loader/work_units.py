@@ -1,6 +1,8 @@
 """What an epoch's order is cut into, for the threads and the processes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal, Protocol
 
 from feedhorn.engine.cpu.kernels.table import Ints
@@ -18,6 +20,12 @@ class Job:
     on_error: OnError = "raise"
     bad: dict[str, str] = field(default_factory=dict)  # Path: cause.
     cost: int = 0  # The bytes read and written.
+    ticket: object = None  # While this is held, a remote store fetches the job's files.
+
+    def batches(self) -> Iterator["Job"]:
+        """A job for each batch, over the same indices and the same record of bad files."""
+        for first, last in pairwise(self.bounds):
+            yield Job(self.indices[first:last], self.keys[first:last], [0, last - first], self.on_error, self.bad)
 
 
 class Order(Protocol):

@@ -1,27 +1,57 @@
 """Dividing a pipeline into what runs fused and what runs per sample."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from feedhorn.engine.pipeline.flattening import flatten, is_multi_view, step_name
+from feedhorn.engine.pipeline.chains import Chain, Kind, Run, inside, longest_run
+from feedhorn.engine.pipeline.flattening import Views, flatten, library_of, step_name, views_of
 from feedhorn.engine.pipeline.fused_steps import Form, Program
+from feedhorn.engine.pipeline.held_pipelines import share_state
 from feedhorn.engine.pipeline.ops.base import Op
-from feedhorn.engine.pipeline.readers.registry import fuse
-from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
+from feedhorn.engine.pipeline.readers.meaning import Step
+from feedhorn.engine.pipeline.wrapper_probe import look_through
 
 
 @dataclass(frozen=True)
 class View:
-    """One output for each image: a fused program, then the user's steps, then a tail that may be fused again."""
+    """One output for each image: the fused steps `leading` as `program`, and then the chain's steps, if any."""
 
     program: Program
-    steps: Sequence[Callable[[Any], Any]] = ()
-    tail: Sequence[Callable[[Any], Any]] = ()
-    # The tail as a program, for each mode of PIL image that the user's steps may return.
-    tails: dict[str, Program] = field(default_factory=dict)
-    notes: Sequence[str] = ()
+    leading: Sequence[Step]
+    chain: Chain
+    why: str  # What ended the leading steps.
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self.chain.steps
+
+    def likely_runs(self) -> dict[int, Run]:
+        """The chain's fused runs by position, if each step that runs per sample returns an 8-bit image."""
+        runs, position, last = {}, 1, self.program
+        while position < len(self.steps):
+            likely = [Kind(last.channels, last.form)] if not last.form.is_float else []
+            kinds = [*likely, Kind(3), Kind(1), Kind(3, Form.ARRAY), Kind(3, Form.BYTES)]
+            # What follows floats gets floats, unless it turns them into something else.
+            plausible = not last.form.is_float or any("PIL" in step_name(step) for step in self.steps[:position])
+            if run := next(filter(None, (self.chain.run_from(position, kind) for kind in kinds if plausible)), None):
+                runs[position], position, last = run, run.stop, run.program
+            position += 1
+        return runs
+
+    def notes(self) -> list[str]:
+        notes, runs = [f"{_named(step)}: fused" for step in self.leading], self.likely_runs()
+        resumed = {position for start, run in runs.items() for position in range(start, run.stop)}
+        reasons = {0: self.why} | {run.stop: run.why for run in runs.values()}
+        for position, step in enumerate(self.steps):
+            if position in resumed:
+                notes.append(f"{_named(step)}: fused, where it gets an 8-bit RGB or grey image")
+                continue
+            why = reasons.get(position) or longest_run([step], 0, replace(self.program, erasures=())).why
+            notes.append(f"{_named(step)}: per sample ({why or f'it follows {step_name(self.steps[position - 1])}'})")
+        return notes
 
 
 @dataclass(frozen=True)
@@ -32,9 +62,9 @@ class Plan:
     shared: tuple[Op, ...]
     views: list[View]
     multi_view: Callable[[list[Any]], Any] | None  # What holds one image's views, where there are several.
-    notes: list[str]
+    before_views: Sequence[Step] = ()
 
-    @property
+    @cached_property
     def per_sample(self) -> bool:
         return any(view.steps for view in self.views)
 
@@ -42,51 +72,63 @@ class Plan:
     def only_converts(self) -> bool:
         return not (self.cached or self.shared or self.multi_view or self.per_sample or self.views[0].program.erasures)
 
+    @property
+    def fuses_nothing(self) -> bool:
+        fused = self.before_views or any(view.leading or view.likely_runs() for view in self.views)
+        return self.per_sample and not fused
 
-def _fuse_all(steps: Sequence[Any], program: Program) -> tuple[Program, int, str]:
-    """Fuse the longest run of steps from the start. Return it, its length, and why it ends."""
-    certain, count = program, 0
-    for number, step in enumerate(steps):
-        try:
-            program = fuse(step, program)
-        except Unfusable as reason:
-            why = str(reason) if count == number else "a v1 step decides the type that later code receives"
-            return certain, count, why
-        if program.wrapped is not None:
-            certain, count = program, number + 1
-    return program, len(steps), ""
-
-
-def _fuse_tail(steps: Sequence[Any]) -> tuple[int, dict[str, Program]]:
-    """Where the last steps can be fused again from a PIL image to a tensor, and as what."""
-    for start in range(1, len(steps)):
-        runs = {mode: _fuse_all(steps[start:], Program(channels)) for mode, channels in (("L", 1), ("RGB", 3))}
-        if tails := {mode: run for mode, (run, _, why) in runs.items() if not why and run.form is not Form.PIL}:
-            return start, tails
-    return len(steps), {}
+    @property
+    def notes(self) -> list[str]:
+        """A line for each step."""
+        if not self.multi_view:
+            return self.views[0].notes()
+        notes = [f"view {number}, {note}" for number, view in enumerate(self.views, 1) for note in view.notes()]
+        return [*(f"{_named(step)}: fused" for step in self.before_views), *notes]
 
 
-def _view(steps: Sequence[Any], start: Program) -> View:
-    program, count, why = _fuse_all(steps, start)
-    rest = steps[count:]
-    tail, tails = _fuse_tail(rest)
-    notes = [f"{step_name(step)}: fused" for step in steps[:count]]
-    notes += [f"{step_name(step)}: per sample ({why})" for step in rest[:1]]
-    notes += [f"{step_name(step)}: per sample (it follows {step_name(rest[0])})" for step in rest[1:tail]]
-    notes += [f"{step_name(step)}: fused, where it gets an RGB or grey PIL image" for step in rest[tail:]]
-    return View(program, rest[:tail], rest[tail:], tails, notes)
+def _named(step: Step) -> str:
+    library = library_of(step)
+    return f"{library} {step_name(step)}" if library else step_name(step)
+
+
+def _opened(transform: Any, start: Program) -> list[Step]:
+    """The steps of a pipeline, with each wrapper that only passes the image on replaced by what it holds."""
+    steps: list[Step] = []
+    waiting, program = flatten(transform)[::-1], start
+    known = True  # Whether every step so far is in `program`.
+    while waiting:
+        if (inner := inside(step := waiting.pop(), program if known else None)) is not None:
+            waiting += inner[::-1]
+            continue
+        steps.append(step)
+        if known:
+            program, known = (run := longest_run([step], 0, program)).program, run.stop == 1
+    return steps
+
+
+def _view(steps: Sequence[Step], start: Program) -> View:
+    program, count, why = longest_run(steps, 0, start)
+    # A fused run between two steps puts a whole batch through the first before any sample meets the second.
+    return View(program, steps[:count], Chain(steps[count:], only_last=share_state(steps[count:])), why)
+
+
+def _views(step: Step, head: Program) -> Views | None:
+    passed = look_through(step, head.channels)
+    if passed and passed.container and passed.suits(head):
+        return Views(passed.views, passed.container)
+    return views_of(step)
 
 
 def make_plan(transform: Any, channels: int) -> Plan:
-    steps = flatten(transform)
-    head = _view(steps[:-1], Program(channels)) if steps and is_multi_view(steps[-1]) else None
-    if head is not None and not head.steps and not head.program.erasures:
-        views = [_view(flatten(view), replace(head.program, ops=())) for view in steps[-1].views]
-        notes = [f"view {number}, {note}" for number, view in enumerate(views, 1) for note in view.notes]
-        ops, notes, multi_view = head.program.ops, [*head.notes, *notes], steps[-1].container
+    steps = _opened(transform, Program(channels))
+    head, count, _ = longest_run(steps[:-1], 0, Program(channels))
+    several = _views(steps[-1], head) if steps and count == len(steps) - 1 and not head.erasures else None
+    if several:
+        start, ops = replace(head, ops=()), head.ops
+        made = {key: _view(_opened(view, start), start) for key, view in {id(p): p for p in several.pipelines}.items()}
+        views = [made[id(view)] for view in several.pipelines]
     else:
         view = _view(steps, Program(channels))
-        views = [replace(view, program=replace(view.program, ops=()))]
-        ops, notes, multi_view = view.program.ops, list(view.notes), None
+        views, ops = [replace(view, program=replace(view.program, ops=()))], view.program.ops
     cached = tuple(takewhile(lambda op: op.cacheable, ops))
-    return Plan(cached, ops[len(cached) :], views, multi_view, notes)
+    return Plan(cached, ops[len(cached) :], views, several and several.container, steps[:-1] if several else ())

@@ -1,110 +1,198 @@
 """Running a plan over a job's tiles."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.draws import Draws, mix
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import Stack
+from feedhorn.engine.loader.threads import Task, Threads, results_of
 from feedhorn.engine.loader.work_units import Job
-from feedhorn.engine.pipeline.fused_steps import Form
-from feedhorn.engine.pipeline.fusion_plan import Plan, View
+from feedhorn.engine.pipeline.chains import Run, pixels_of
+from feedhorn.engine.pipeline.fused_steps import Program
+from feedhorn.engine.pipeline.fusion_plan import Plan
 from feedhorn.engine.pipeline.ops.base import run
 
 # About what stays in a processor's cache while it is written and read.
 _WARM_BYTES = 4 << 20
+# Less than this is done sooner than handed to another thread.
+SHARE_BYTES = 1 << 20
+
+Tiles = Callable[[Job, slice], Iterable[Images]]
+
+
+class Piece(NamedTuple):
+    """One tile after the leading fused steps. A view that has steps still to run is a list of samples."""
+
+    slots: Ints
+    views: list[Any]
+    size: int
+
+
+class _Resumed(NamedTuple):
+    """Some of a view's samples after a fused run: as samples, or as images if the run was the view's last."""
+
+    view: int
+    slots: list[int]
+    run: Run
+    result: Any
+
+
+def finished(images: Images, program: Program, rng: Draws, pin: bool, threads: Threads, ways: int) -> Any:
+    """What a program returns, once its operations have run: a `Stack` where that can be, or else a list."""
+    if not _stackable(images, program):
+        return program.samples(images, rng)
+    stack = Stack(images, program.conversion(), pin, len(images))
+    stack.write(0, partial(threads.share, ways=min(ways, _bytes(images, program) // (4 * SHARE_BYTES))))
+    run(stack.written(), program.erasures, rng)
+    return stack
+
+
+def _stackable(images: Images, program: Program) -> bool:
+    return program.form.is_tensor and bool(((sizes := images.sizes) == sizes[0]).all())
+
+
+def _bytes(images: Images, program: Program) -> int:
+    heights, widths = images.sizes.T
+    return int(heights @ widths) * program.channels * (4 if program.form.is_float else 1)
+
+
+def warm(program: Program, channels: int, buffers: Buffers) -> None:
+    """Load a program's kernels. Forked workers would otherwise each load them, in every epoch."""
+    with suppress(Exception):  # A real fault will come again, in its turn.
+        slots = np.arange(16)
+        images = Images.of_arrays([np.zeros((256, 256, channels), np.uint8)] * len(slots), slots, buffers)
+        run(images, program.ops, Draws(slots, 0))
+        finished(images, program, Draws(slots, 0), False, Threads(), 1)
 
 
 @dataclass
 class Renderer:
+    """Its results are the slots that have an image, and each view's images: stacked, or in a list."""
+
     plan: Plan
     seed: int
     buffers: Buffers
     pin: bool
-    in_caller: bool
+    threads: Threads = field(default_factory=Threads)
 
-    def __call__(self, job: Job, tiles: Iterable[Images]) -> tuple[Ints, list[Any]]:
-        """Return the slots that have an image, and each view's images: stacked, or as a list where they cannot be."""
-        views = self.plan.views
-        slots, parts = [], [list[Any]() for _ in views]
+    def __call__(self, job: Job, tiles: Tiles, ways: int = 1) -> tuple[Ints, list[Any]]:
+        """Run a plan that is fully fused, on up to `ways` threads."""
+        parts = self.threads.share(lambda part: list(self.lead(job, tiles(job, part))), len(job.indices), ways)
+        pieces = [piece for part in parts for piece in part]
+        return self._gather(job, [piece.slots for piece in pieces], [piece.views for piece in pieces], ways)
+
+    def lead(self, job: Job, tiles: Iterable[Images]) -> Iterator[Piece]:
+        """Run the leading fused steps. No code of the user's runs."""
         for tile in tiles:
-            slots.append(tile.slots.copy())
-            rng = Draws(job.keys[slots[-1]], self.seed)
+            slots, views, size = tile.slots.copy(), [], 0
+            rng = Draws(job.keys[slots], self.seed)
             run(tile, self.plan.shared, rng)
-            inputs = {}
-            for number, view in enumerate(views):
+            for number, view in enumerate(self.plan.views):
                 images = tile.borrow() if self.plan.multi_view else tile
                 run(images, view.program.ops, rng.branch(slice(None)))
+                if self.plan.per_sample:
+                    size += _bytes(images, view.program)
                 if view.steps:
-                    inputs[number] = view.program.samples(images, self._draws(job, slots[-1], number, "erase"))
-                    continue
-                if len(tile) < len(job.indices):
-                    images.own()  # Lets go of the decoded files.
-                parts[number].append(images)
+                    views.append(view.program.samples(images, self._draws(job, slots, number, "erase")))
+                else:
+                    # Owning them lets go of the decoded files.
+                    views.append(images.own() if len(slots) < len(job.indices) else images)
+            yield Piece(slots, views, size)
+
+    def follow(self, job: Job, pieces: Iterable[Piece]) -> tuple[Ints, list[Any]]:
+        """Run the rest of a plan that has steps to call per sample. They are called here, and in order."""
+        chained = [number for number, view in enumerate(self.plan.views) if view.steps]
+        # For each of those views, the samples that are finished, and the images that a last fused run has left.
+        samples: dict[int, dict[int, Any]] = {number: {} for number in chained}
+        endings: dict[int, list[_Resumed]] = {number: [] for number in chained}
+        slots, fused, tasks = [], [], []
+        for piece in pieces:
+            slots.append(piece.slots)
+            fused.append([None if number in samples else view for number, view in enumerate(piece.views)])
             # Image by image, so that the user's draws do not depend on where a tile ends.
-            for place in range(len(tile) if inputs else 0):
-                for number, samples in inputs.items():
-                    samples[place] = _run_steps(views[number], samples[place])
-            for number, samples in inputs.items():
-                parts[number] += self._run_tail(job, slots[-1], number, samples)
-        present = np.concatenate(slots) if slots else np.zeros(0, np.int64)
-        return present, [
-            found if view.steps or not found else self._finish(job, present, number, Images.join(found))
-            for number, (view, found) in enumerate(zip(views, parts, strict=True))
+            places = enumerate(piece.slots.tolist())
+            turns = [(slot, number, 0, piece.views[number][place]) for place, slot in places for number in chained]
+            tasks += self._take_turns(job, turns, samples)
+        while tasks:
+            turns = []
+            for resumed in results_of(tasks):
+                if isinstance(resumed.result, Images):
+                    endings[resumed.view].append(resumed)
+                else:
+                    pairs = zip(resumed.slots, resumed.result, strict=True)
+                    turns += [(slot, resumed.view, resumed.run.stop, sample) for slot, sample in pairs]
+            tasks = self._take_turns(job, sorted(turns, key=lambda turn: turn[:2]), samples)
+        present, views = self._gather(job, slots, fused, self.threads.number)
+        for number in chained:
+            views[number] = self._join(job, number, samples[number], endings[number])
+        return present, views
+
+    def _take_turns(
+        self, job: Job, turns: list[tuple[int, int, int, Any]], samples: dict[int, dict[int, Any]]
+    ) -> list[Task[_Resumed]]:
+        """Take each sample as far as the next fused run, and start those runs."""
+        waiting: dict[tuple[int, int, int], tuple[Run, dict[int, NDArray[np.uint8]]]] = {}
+        for slot, view, start, given in turns:
+            sample, position, resumed = self.plan.views[view].chain.advance(given, start)
+            if resumed is None:
+                samples[view][slot] = sample
+            else:
+                waiting.setdefault((view, position, id(resumed)), (resumed, {}))[1][slot] = pixels_of(sample)
+        return [
+            self.threads.start(partial(self._resume, job, view, position, *group))
+            for (view, position, _), group in waiting.items()
         ]
+
+    def _resume(self, job: Job, view: int, position: int, steps: Run, inputs: dict[int, NDArray[np.uint8]]) -> _Resumed:
+        slots, last = np.array(list(inputs)), steps.stop == len(self.plan.views[view].steps)
+        images = Images.of_arrays(list(inputs.values()), slots, self.buffers)
+        inputs.clear()
+        rng = self._draws(job, slots, view, "tail" if last else f"from {position}")
+        run(images, steps.program.ops, rng)
+        return _Resumed(view, slots.tolist(), steps, images.own() if last else steps.program.samples(images, rng))
+
+    def _join(self, job: Job, view: int, samples: dict[int, Any], endings: list[_Resumed]) -> Any:
+        groups = defaultdict(list)
+        for ending in endings:
+            groups[id(ending.run)].append(ending)
+        for group in groups.values():
+            images = Images.join([ending.result for ending in group])
+            images = images.select(np.argsort(images.slots))
+            program, rng = group[0].run.program, self._draws(job, images.slots, view, "last erase")
+            if len(groups) == 1 and not samples and not program.wrapped:
+                return finished(images, program, rng, self.pin, self.threads, self.threads.number)
+            samples.update(zip(images.slots.tolist(), program.samples(images, rng), strict=True))
+        return [samples[slot] for slot in sorted(samples)]
 
     def _draws(self, job: Job, slots: Ints, view: int, purpose: str) -> Draws:
         return Draws(job.keys[slots], mix(self.seed, view, purpose))
 
-    def _finish(self, job: Job, slots: Ints, number: int, images: Images) -> Any:
-        program, heights, widths = self.plan.views[number].program, *images.sizes.T
-        size = int(heights @ widths) * program.channels * (4 if program.form is Form.FLOATS else 1)
-        uniform = program.form is not Form.PIL and (heights == heights[0]).all() and (widths == widths[0]).all()
-        if uniform and self.in_caller and not program.erasures:
+    def _gather(self, job: Job, slots: list[Ints], pieces: list[list[Any]], ways: int) -> tuple[Ints, list[Any]]:
+        if not slots:
+            return np.zeros(0, np.int64), [[] for _ in self.plan.views]
+        present = np.concatenate(slots)
+        return present, [
+            None if view.steps else self._finish(job, present, number, Images.join(found), ways)
+            for number, (view, found) in enumerate(zip(self.plan.views, zip(*pieces, strict=True), strict=True))
+        ]
+
+    def _finish(self, job: Job, slots: Ints, number: int, images: Images, ways: int) -> Any:
+        program = self.plan.views[number].program
+        size = _bytes(images, program)
+        if not self.threads.number and not program.erasures and _stackable(images, program):
             # Written as they are handed over, small batches go to memory that is still warm.
             longest = int(np.diff(job.bounds).max())
             if batches := _WARM_BYTES * len(images) // (size * longest):
                 return Stack(images, program.conversion(), self.pin, batches * longest)
         job.cost += size
-        rng = self._draws(job, slots, number, "erase")
-        if not uniform:
-            return program.samples(images, rng)
-        stack = Stack(images, program.conversion(), self.pin, len(images))
-        stack.write(0)
-        run(stack.written(), program.erasures, rng)
-        return stack
-
-    def _run_tail(self, job: Job, slots: Ints, number: int, samples: list[Any]) -> list[Any]:
-        for mode, program in self.plan.views[number].tails.items():
-            places = [place for place, sample in enumerate(samples) if _is_pil(sample, [mode])]
-            if places:
-                arrays = [np.atleast_3d(np.asarray(samples[place])) for place in places]
-                images = Images.of_arrays(arrays, slots[places], self.buffers)
-                rng = self._draws(job, slots[places], number, "tail")
-                run(images, program.ops, rng)
-                for place, tensor in zip(places, program.samples(images, rng), strict=True):
-                    samples[place] = tensor
-        return samples
-
-    def warm_tails(self, job: Job) -> None:
-        """Load the tails' kernels without running the user's steps."""
-        for number in range(len(self.plan.views)):
-            self._run_tail(job, np.arange(len(job.keys)), number, [Image.new("RGB", (256, 256))] * len(job.keys))
-
-
-def _is_pil(sample: Any, modes: Iterable[str]) -> bool:
-    return isinstance(sample, Image.Image) and sample.mode in modes and min(sample.size) > 0
-
-
-def _run_steps(view: View, sample: Any) -> Any:
-    for step in view.steps:
-        sample = step(sample)
-    for step in () if _is_pil(sample, view.tails) else view.tail:
-        sample = step(sample)
-    return sample
+        return finished(images, program, self._draws(job, slots, number, "erase"), self.pin, self.threads, ways)
