@@ -79,7 +79,7 @@ MISTAKES = {
     "a short matrix": (lambda x: warp.project_nearest(x.own(), x.copy(), np.ones((2, 6)), BLACK), "shape"),
     "a short fill": (lambda x: warp.warp_nearest(x.own(), x.copy(), np.ones((2, 6)), BLACK[:2], 16), "2 channel"),
     "taps beyond the image": (filtered_with_the_taps_of_a_larger_image, "_taps_fit"),
-    "a resize to nothing": (resized_to_nothing, "_lengths_fit"),
+    "a resize to nothing": (resized_to_nothing, "lengths_fit"),
 }
 
 

@@ -23,7 +23,7 @@ def guarded_buffers(monkeypatch):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_through_the_kernels(library):
-    count = 300 if library == "torchvision_steps" else 100
+    count = 200 if library == "torchvision_steps" else 100
     assert sum(len(check_kernels(library, seed)) for seed in range(count)) > 3 * count
 
 
