@@ -6,8 +6,6 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -104,9 +102,6 @@ class RemoteBlob(Blob):
         if start + size <= self._copy.filled:
             return self._copy.read(start, size)
         return self._remote.read(self._below, size, start) if size else b""
-
-    def start(self, start: int, size: int, otherwise: Callable[[], Future[bytes]]) -> Future[bytes]:
-        return self._remote.start(self._below, size, start, otherwise)
 
     def open(self) -> IO[bytes]:
         return io.BufferedReader(_Stream(self))

@@ -5,21 +5,17 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 
 from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.datasets.stores.protocol import ByteStore
 from feedhorn.datasets.stores.remote import IN_FLIGHT
-
-Start = Callable[[], Future[bytes]]
-_StartPath = Callable[[str, ThreadPoolExecutor], Future[bytes]]
 
 # What one call of `expect` may have fetched and not yet read.
 WINDOW_BYTES = 64 << 20
 
 
 class ReadAhead(ByteStore):
-    """A store whose `expect` runs `fetch` in the background, for the paths to which `remote_size` gives a size."""
+    """A store whose `expect` runs `fetch` on threads, for the paths to which `remote_size` gives a size."""
 
     def __init__(self) -> None:
         self._requests = PerProcess[_Requests]()
@@ -31,16 +27,9 @@ class ReadAhead(ByteStore):
         """Return about how many bytes `fetch` brings over the network, or None if it has no need to."""
         raise NotImplementedError
 
-    def start(self, path: str, on_thread: Start) -> Future[bytes]:
-        """Begin to fetch. A store may have a cheaper way than a thread."""
-        return on_thread()
-
-    def _start(self, path: str, pool: ThreadPoolExecutor) -> Future[bytes]:
-        return self.start(path, partial(pool.submit, self.fetch, path))
-
     def expect(self, paths: Sequence[str]) -> object:
         sizes = {path: size for path in paths if (size := self.remote_size(path)) is not None}
-        return self._requests.get(_Requests).add(self._start, sizes, Counter(paths)) if sizes else None
+        return self._requests.get(_Requests).add(self.fetch, sizes, Counter(paths)) if sizes else None
 
     def read(self, path: str) -> bytes:
         future = self._requests.get(_Requests).take(path)
@@ -50,8 +39,8 @@ class ReadAhead(ByteStore):
 class _Ticket:
     """The paths of one call of `expect`. Its requests are cancelled when it is dropped."""
 
-    def __init__(self, start: _StartPath, sizes: dict[str, int], reads: Counter[str]) -> None:
-        self.start, self.sizes, self.reads = start, sizes, reads
+    def __init__(self, fetch: Callable[[str], bytes], sizes: dict[str, int], reads: Counter[str]) -> None:
+        self.fetch, self.sizes, self.reads = fetch, sizes, reads
         self.waiting, self.room = deque(sizes), WINDOW_BYTES
         self.futures: dict[str, Future[bytes]] = {}
         weakref.finalize(self, _cancel, self.futures)
@@ -60,7 +49,7 @@ class _Ticket:
         while self.waiting and self.room > 0:
             if self.reads[path := self.waiting.popleft()]:
                 self.room -= self.sizes[path]
-                self.futures[path] = self.start(path, pool)
+                self.futures[path] = pool.submit(self.fetch, path)
 
 
 class _Requests:
@@ -68,9 +57,9 @@ class _Requests:
         self._pool, self._lock = ThreadPoolExecutor(IN_FLIGHT, "store-reader"), threading.Lock()
         self._tickets = weakref.WeakValueDictionary[str, _Ticket]()
 
-    def add(self, start: _StartPath, sizes: dict[str, int], reads: Counter[str]) -> _Ticket:
+    def add(self, fetch: Callable[[str], bytes], sizes: dict[str, int], reads: Counter[str]) -> _Ticket:
         with self._lock:
-            ticket = _Ticket(start, {path: size for path, size in sizes.items() if path not in self._tickets}, reads)
+            ticket = _Ticket(fetch, {path: size for path, size in sizes.items() if path not in self._tickets}, reads)
             self._tickets.update(dict.fromkeys(ticket.sizes, ticket))
             ticket.advance(self._pool)
             return ticket

@@ -4,7 +4,6 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from feedhorn.datasets.stores.per_process import PerProcess
@@ -56,6 +55,10 @@ class Remote:
 
     def read(self, below: str = "", size: int | None = None, start: int | None = None) -> bytes:
         """Return this file, or one below this folder: all of it, or `size` bytes from `start`."""
+        if self._can_sign and size:
+            system, path = self._opened.get(self._open)
+            if found := self._signed.get(lambda: SignedReads(system, DEADLINE)).read(_joined(path, below), size, start):
+                return found
         span = {} if start is None or size is None else {"start": start, "end": start + size}
 
         def fetch(system: Any, path: str) -> bytes:
@@ -67,14 +70,6 @@ class Remote:
             return content
 
         return self._attempt(_joined(self.name, below), fetch)
-
-    def start(self, below: str, size: int, start: int | None, otherwise: Callable[[], Future[bytes]]) -> Future[bytes]:
-        """Begin what `read` does by a cheaper route if there is one, and otherwise as the caller says."""
-        if not (self._can_sign and size):
-            return otherwise()
-        system, path = self._opened.get(self._open)
-        signed = self._signed.get(lambda: SignedReads(system, IN_FLIGHT, DEADLINE))
-        return signed.start(_joined(path, below), size, start, otherwise)
 
     def _attempt(self, name: str, action: Callable[[Any, str], T]) -> T:
         for pause in (*PAUSES, None):

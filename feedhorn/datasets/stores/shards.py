@@ -5,18 +5,17 @@ import os
 import re
 from array import array
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
 from feedhorn.datasets.image_files import Layout
 from feedhorn.datasets.storage import is_writable, locked, scratch
-from feedhorn.datasets.stores.blobs import Blob, RemoteBlob, kept_at
+from feedhorn.datasets.stores.blobs import Blob, kept_at
 from feedhorn.datasets.stores.layouts import Label, Rows, make_layout
 from feedhorn.datasets.stores.names import Names, below
 from feedhorn.datasets.stores.places import Patterns, common_folder, find_files, for_each
-from feedhorn.datasets.stores.read_ahead import ReadAhead, Start
+from feedhorn.datasets.stores.read_ahead import ReadAhead
 from feedhorn.datasets.stores.remote import Options
 from feedhorn.datasets.stores.tars import Member, NotInPlace, members
 from feedhorn.datasets.walk import IMAGE_SUFFIXES
@@ -76,10 +75,6 @@ class _Shards(ReadAhead):
     def fetch(self, path: str) -> bytes:
         blob, start, size = self._locate(path)
         return blob.read(start, size)
-
-    def start(self, path: str, on_thread: Start) -> Future[bytes]:
-        blob, start, size = self._locate(path)
-        return blob.start(start, size, on_thread) if isinstance(blob, RemoteBlob) else on_thread()
 
     def remote_size(self, path: str) -> int | None:
         blob, _, size = self._locate(path)

@@ -1,27 +1,24 @@
-"""Reading S3 objects with plain signed requests, at a quarter of the processor time that s3fs takes.
+"""Reading S3 objects by plain signed requests, for a fraction of the processor time that s3fs takes.
 
-s3fs spends as long on a request as decoding a photo takes, and holds the GIL. Whatever fails here is still left to it,
-since it follows redirects and words the errors.
+s3fs spends as long on a request as decoding a photo takes, and holds the GIL. It still finds the address and the keys,
+and whatever fails here is left to it, since it follows redirects and words the errors.
 """
 
-import asyncio
-import atexit
 import hmac
 import os
 import ssl
+import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from functools import lru_cache
+import weakref
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from http.client import HTTPConnection, HTTPSConnection
+from typing import Any, NamedTuple
 from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
-
-from feedhorn.datasets.stores.per_process import PerProcess
-
-if TYPE_CHECKING:
-    from aiohttp import ClientSession
 
 # Any other option may change how a request has to be sent.
 _HARMLESS = {
@@ -32,86 +29,89 @@ _HARMLESS = {
 _METHOD, _NO_BODY = "AWS4-HMAC-SHA256", sha256().hexdigest()
 # Signing is given up once it has failed this many times more than it has worked.
 _PATIENCE = 8
+# Temporary keys are renewed some minutes before they expire.
+_ASK_AGAIN_SECONDS = 60
 
-_sessions = PerProcess["ClientSession"]()
+
+class _Access(NamedTuple):
+    bucket: SplitResult
+    region: str
+    keys: tuple[str, str, str | None] | None  # None for anonymous access.
+    until: float
 
 
 class SignedReads:
-    """For one bucket of one `S3FileSystem`, on its event loop."""
+    """For one bucket of one `S3FileSystem`. A connection that is silent for `silence` seconds is given up."""
 
-    def __init__(self, system: Any, in_flight: int, silence: float) -> None:
-        self._system, self._in_flight, self._silence = system, in_flight, silence
+    def __init__(self, system: Any, silence: float) -> None:
+        self._system, self._silence = system, silence
         options = dict(system.storage_options)
         options |= (options.pop("client_kwargs", None) or {}) | options.pop("config_kwargs", {})
         plain = options.keys() <= _HARMLESS and not _is_proxied(options.get("endpoint_url"))
         self._credit = _PATIENCE if plain else 0
-        self._asking = asyncio.Lock()
-        self._address: tuple[SplitResult, str, Any] | None = None
+        self._asking, self._idle = threading.Lock(), deque[HTTPConnection]()
+        self._known: _Access | None = None
+        weakref.finalize(self, _close, self._idle)
 
-    def start(self, path: str, size: int, start: int | None, otherwise: Callable[[], Future[bytes]]) -> Future[bytes]:
-        if self._credit <= 0:
-            return otherwise()
-        return asyncio.run_coroutine_threadsafe(self._read(path, size, start, otherwise), self._system.loop)
+    def read(self, path: str, size: int, start: int | None) -> bytes | None:
+        """Return a whole object, or `size` bytes from `start`; or None if anything at all is amiss."""
+        content = None
+        if self._credit > 0:
+            with suppress(Exception):  # s3fs will meet the same fault, or get past it.
+                content = self._read(path, size, start)
+            self._credit += -1 if content is None else 1
+        return content
 
-    async def _read(self, path: str, size: int, start: int | None, otherwise: Callable[[], Future[bytes]]) -> bytes:
-        from aiohttp import ClientTimeout
-        from yarl import URL
-
-        span = {} if start is None else {"Range": f"bytes={start}-{start + size - 1}"}
+    def _read(self, path: str, size: int, start: int | None) -> bytes | None:
+        name, _, key = path.partition("/")
+        bucket, region, keys, _ = self._access(name)
+        target, now = bucket.path + quote(key), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        headers = {} if keys is None else signature(bucket.netloc, target, region, now, *keys)
+        headers |= {} if start is None else {"Range": f"bytes={start}-{start + size - 1}"}
+        connection, content = self._connection(bucket), None
         try:
-            url, headers = await self._signed(path)
-            async with _sessions.get(self._new_session).get(
-                URL(url, encoded=True),
-                headers=headers | span,
-                timeout=ClientTimeout(sock_connect=self._silence, sock_read=self._silence),
-                allow_redirects=False,
-            ) as response:
-                if response.status == (200 if start is None else 206) and response.content_length == size:
-                    content = await response.read()
-                    self._credit += 1
-                    return content
-        except Exception:  # s3fs will meet the same fault, or get past it.
-            pass
-        self._credit -= 1
-        return await asyncio.wrap_future(otherwise())
+            connection.request("GET", target, headers=headers)
+            with connection.getresponse() as response:
+                if response.status == (200 if start is None else 206) and response.length == size:
+                    content = response.read()
+        finally:
+            if content is None:
+                connection.close()
+            self._idle.append(connection)  # A closed one opens itself again.
+        return content
 
-    async def _signed(self, path: str) -> tuple[str, dict[str, str]]:
-        bucket, _, key = path.partition("/")
-        if self._address is None:
-            async with self._asking:
-                self._address = self._address or await self._find(bucket)
-        url, region, credentials = self._address
-        target = url.path + quote(key)
-        whole = f"{url.scheme}://{url.netloc}{target}"
-        if credentials is None:
-            return whole, {}
-        now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        return whole, signature(url.netloc, target, region, now, *(await credentials.get_frozen_credentials())[:3])
+    def _connection(self, bucket: SplitResult) -> HTTPConnection:
+        with suppress(IndexError):
+            return self._idle.pop()
+        if bucket.scheme == "http":
+            return HTTPConnection(bucket.netloc, timeout=self._silence)
+        with self._asking:
+            return HTTPSConnection(bucket.netloc, timeout=self._silence, context=self._trusted)
 
-    async def _find(self, bucket: str) -> tuple[SplitResult, str, Any]:
-        """A bucket's address and region, both of which one presigned URL shows; and its keys, which renew themselves."""
-        url = urlsplit(await self._system._url(f"{bucket}/x"))
-        url, scope = url._replace(path=url.path[:-1]), parse_qs(url.query).get("X-Amz-Credential")
-        if not scope:  # Access is anonymous.
-            return url, "", None
-        return url, scope[0].split("/")[-3], (await self._system.get_s3())._get_credentials()
+    @cached_property
+    def _trusted(self) -> ssl.SSLContext:
+        """The certificates that botocore would trust."""
+        return ssl.create_default_context(cafile=os.getenv("AWS_CA_BUNDLE") or os.getenv("REQUESTS_CA_BUNDLE"))
 
-    def _new_session(self) -> "ClientSession":
-        from aiohttp import ClientSession, DummyCookieJar, TCPConnector
+    def _access(self, bucket: str) -> _Access:
+        from fsspec.asyn import sync
 
-        trusted = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE")  # As botocore chooses.
-        session = ClientSession(
-            connector=TCPConnector(limit=self._in_flight, ssl=ssl.create_default_context(cafile=trusted)),
-            cookie_jar=DummyCookieJar(),
-            headers={"Accept-Encoding": "identity"},
-            auto_decompress=False,
-        )
-        atexit.register(_close, session, self._system.loop, os.getpid())
-        return session
+        with self._asking:
+            if self._known is None or self._known.until < time.monotonic():
+                # A presigned URL shows the bucket's address and its region, whatever settings they come from.
+                url = urlsplit(self._system.url(f"{bucket}/x"))
+                region, keys = "", None
+                if scope := parse_qs(url.query).get("X-Amz-Credential"):
+                    frozen = sync(self._system.loop, self._system.s3._get_credentials().get_frozen_credentials)
+                    region, keys = scope[0].split("/")[-3], frozen[:3]
+                self._known = _Access(
+                    url._replace(path=url.path[:-1]), region, keys, time.monotonic() + _ASK_AGAIN_SECONDS
+                )
+            return self._known
 
 
 def signature(host: str, path: str, region: str, now: str, key: str, secret: str, token: str | None) -> dict[str, str]:
-    """The headers of AWS's Signature Version 4, for a GET with no query. botocore takes ten times as long."""
+    """The headers of AWS's Signature Version 4, for a GET with no query. botocore takes several times as long."""
     headers = {"host": host, "x-amz-content-sha256": _NO_BODY, "x-amz-date": now}
     headers |= {"x-amz-security-token": token} if token else {}
     names, scope = ";".join(headers), f"{now[:8]}/{region}/s3/aws4_request"
@@ -129,9 +129,9 @@ def _signing_key(secret: str, scope: str) -> bytes:
     return key
 
 
-def _close(session: "ClientSession", loop: asyncio.AbstractEventLoop, owner: int) -> None:
-    if os.getpid() == owner:
-        asyncio.run_coroutine_threadsafe(session.close(), loop).result(5)
+def _close(connections: Iterable[HTTPConnection]) -> None:
+    for connection in connections:
+        connection.close()
 
 
 def _is_proxied(endpoint: str | None) -> bool:

@@ -5,7 +5,6 @@ import zipfile
 import zlib
 from array import array
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from feedhorn.datasets.decode import UnreadableImageError
 from feedhorn.datasets.stores.blobs import Blob
 from feedhorn.datasets.stores.names import Folders, below, short_hash
 from feedhorn.datasets.stores.protocol import Tree
-from feedhorn.datasets.stores.read_ahead import ReadAhead, Start
+from feedhorn.datasets.stores.read_ahead import ReadAhead
 from feedhorn.datasets.stores.remote import Remote, version_of
 from feedhorn.datasets.stores.tars import NotInPlace, members, tidy
 from feedhorn.text import printable
@@ -49,10 +48,6 @@ class RemoteFolder(_Listed):
     def fetch(self, path: str) -> bytes:
         size = self._sizes[self._names.row(path)]
         return self._remote.read(below(self.root, path), None if size < 0 else size)
-
-    def start(self, path: str, on_thread: Start) -> Future[bytes]:
-        size = self._sizes[self._names.row(path)]
-        return on_thread() if size < 0 else self._remote.start(below(self.root, path), size, None, on_thread)
 
     def remote_size(self, path: str) -> int:
         size = self._sizes[self._names.row(path)]
