@@ -3,11 +3,11 @@
 import argparse
 import io
 import logging
+import os
 import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from feedhorn import __version__
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from feedhorn.datasets import Layout
 
 _PATH = "class folders or a Dogs vs. Cats layout, in a folder or an archive"
+_TABLES = (".csv", ".tsv", ".txt", ".jsonl")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,8 +69,20 @@ def _parser() -> argparse.ArgumentParser:
 
     about = "Read every image, and report counts, sizes, unreadable files and duplicates."
     inspect = commands.add_parser("inspect", help=about, description=f"{about} The exit status is 1 for a fault.")
-    inspect.add_argument("path", metavar="PATH", help=_PATH)
+    inspect.add_argument("path", metavar="PATH", help=f"{_PATH}; or a table of labels")
     inspect.add_argument("--json", action="store_true", help="print the whole report as JSON")
+    inspect.add_argument("--classes", nargs="+", metavar="NAME", help="the classes, or a subset of them")
+    labels = inspect.add_mutually_exclusive_group()
+    labels.add_argument("--label-from", default="folder", metavar="PATTERN", help="its first group is a file's label")
+    labels.add_argument("--unlabelled", dest="label_from", action="store_const", const=None, help="read no labels")
+    inspect.add_argument("--value-range", type=_range, metavar="LOW,HIGH | image", help="for deep images")
+    inspect.add_argument(
+        "--encoding", default="utf-8", type=_encoding, help="of a table, or of the names in an archive"
+    )
+    table = inspect.add_argument_group("for a table")
+    table.add_argument("--image-dir", metavar="DIR", help="where its images are; by default, its own folder")
+    for column in ("path", "label", "split"):
+        table.add_argument(f"--{column}-column", metavar="NAME")
     inspect.set_defaults(run=_inspect)
     return parser
 
@@ -80,22 +93,47 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _scan(path: str) -> tuple["Layout", bool]:
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError as error:
+        raise argparse.ArgumentTypeError(printable(error)) from None
+    return text
+
+
+def _range(text: str) -> Any:
+    try:
+        return text if text == "image" else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be LOW,HIGH or image; got {text!r}") from None
+
+
+def _scan(path: str, classes: list[str] | None = None, **options: Any) -> tuple["Layout", bool]:
     """A folder's splits, and whether its labels are Dogs vs. Cats' and not the names of class folders."""
     from feedhorn.datasets import scan_dogcat, scan_folder
+    from feedhorn.datasets.account import NoLabelsError
 
-    found: Any
     try:
-        found = scan_folder(path)
-    except (FileNotFoundError, ValueError) as error:
-        found = error
-    # One "class" may be a folder that holds both animals.
-    if isinstance(found, Exception) or len(found.classes) == 1:
-        with suppress(FileNotFoundError, ValueError):
-            return scan_dogcat(path), True
-    if isinstance(found, Exception):
-        raise found
-    return found, False
+        return scan_folder(path, classes, **options), False
+    except NoLabelsError as error:  # The files' names may tell the animals apart.
+        try:
+            layout = scan_dogcat(path, classes)
+        except (FileNotFoundError, ValueError):
+            raise error from None
+        if len(set(layout.train.item_labels.tolist())) < 2:
+            raise
+        return layout, True
+
+
+def _read_table(arguments: argparse.Namespace) -> "Layout":
+    from feedhorn.datasets.file_lists import layout_of
+    from feedhorn.datasets.table_text import TextTable
+    from feedhorn.datasets.tables import Columns, image_folder, read_listing
+
+    columns = Columns(arguments.path_column, arguments.label_column, arguments.split_column)
+    table = TextTable(arguments.path, columns.named, arguments.encoding)
+    images = image_folder(arguments.image_dir or os.path.dirname(arguments.path), arguments.encoding)
+    return layout_of(read_listing(table, images, columns), arguments.classes)
 
 
 def _demo(arguments: argparse.Namespace) -> int:
@@ -116,10 +154,18 @@ def _demo(arguments: argparse.Namespace) -> int:
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
-    layout, _ = _scan(arguments.path)
+    if arguments.path.lower().endswith(_TABLES) and os.path.isfile(arguments.path):
+        layout = _read_table(arguments)
+    elif arguments.image_dir or arguments.path_column or arguments.label_column or arguments.split_column:
+        raise ValueError(f"--image-dir and the columns go with a table, and {arguments.path} is none.")
+    else:
+        layout, _ = _scan(
+            arguments.path, arguments.classes, label_from=arguments.label_from, encoding=arguments.encoding
+        )
     from feedhorn.explore.audit import audit
 
-    splits = {name: files for name, files in vars(layout).items() if name != "classes" and files}
-    report = audit(splits, layout.classes)
+    for files in layout.splits.values():
+        files.value_range = arguments.value_range
+    report = audit(layout.splits, layout.classes)
     print(report.to_json() if arguments.json else report)
     return 0 if report.ok else 1

@@ -77,7 +77,7 @@ def test_names_reach_the_terminal_as_text(tmp_path, feedhorn):
 
 def test_names_that_the_output_cannot_encode_are_escaped(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
-    assert main(["inspect", str(write(tmp_path, ["猫/1.png"]))]) == 0
+    assert main(["inspect", str(write(tmp_path, ["猫/1.png"])), "--classes", "猫"]) == 0
     assert b"\\u732b" in sys.stdout.buffer.getvalue()
 
 
@@ -119,3 +119,27 @@ def test_shapes_follow_their_counts_and_their_seed(tmp_path):
     assert first == again != other
     with pytest.raises(ValueError, match=r"three of them; got \(1, 2\)"):
         draw_shapes(tmp_path, (1, 2))
+
+
+def test_inspect_says_how_a_folder_was_read(tmp_path, feedhorn):
+    photos = {f"x_train/{'ab'[n % 2]}/images/{n}.png": encode(image) for n, image in enumerate(numbered(4))}
+    write(tmp_path, [*(name.replace("images", "masks") for name in photos), "x_test/a/1.png", "notes/1.png"])
+    status, out, _ = feedhorn("inspect", write(tmp_path, photos))
+    assert status == 0 and f"test: the folder {tmp_path / 'x_test'}" in out and "Left out: 3" in out
+    assert f"{os.path.join('x_train', 'a', 'masks')}: 2 image(s) that are masks" in out
+
+
+def test_inspect_does_not_settle_a_doubt_as_dogs_and_cats(tmp_path, feedhorn):
+    write(tmp_path, [f"fold_{fold}/{animal}/1.png" for fold in "01" for animal in ("cat", "dog")])
+    status, _, err = feedhorn("inspect", tmp_path)
+    assert status == 2 and "classes=['cat', 'dog']" in err
+
+
+def test_inspect_takes_a_table_of_deep_images(tmp_path, feedhorn):
+    write(tmp_path, {f"{n}.tif": encode(np.array([[n, 3000]], np.float32), "TIFF") for n in range(3)})
+    (tmp_path / "t.csv").write_bytes("id,label,x\n0,é,train\n1,b,train\n2,b,test".encode("cp1252"))
+    command = "inspect", tmp_path / "t.csv", "--json", "--encoding", "cp1252"
+    status, out, _ = feedhorn(*command)
+    assert status == 1 and "value_range" in json.loads(out)["problems"][0] and len(json.loads(out)["unreadable"]) == 3
+    status, out, _ = feedhorn(*command, "--value-range", "0,3000")
+    assert status == 0 and json.loads(out)["splits"]["test"]["classes"] == {"b": 1, "é": 0}

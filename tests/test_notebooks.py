@@ -1,5 +1,7 @@
+import csv
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import nbformat
 import pytest
@@ -49,3 +51,12 @@ def test_a_notebook_is_saved_small_with_the_drawn_datas_outputs(name):
     assert next(cell.source for cell in notebook.cells if cell.cell_type == "code").startswith("DATA = None")
     assert (FOLDER / f"{name}.ipynb").stat().st_size < 400_000
     check_outputs(notebook, name)
+
+
+def test_the_submission_keeps_names_as_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dm = Mock(predict_paths=["=1+1.jpg", "7.jpg"], classes=["@cat", "dog"], in_file_order=lambda _: [0, 1])
+    exec(
+        read("2_your_own_folder").cells[-1].source, {"dm": dm, "trainer": Mock(), "model": 0, "csv": csv, "Path": Path}
+    )
+    assert Path("submission.csv").read_text().splitlines() == ["id,label", "'=1+1,'@cat", "7,dog"]

@@ -25,7 +25,11 @@ class DogCatDataModule(ImageFolderDataModule):
             download_dogcat(self.data_dir)
 
     def _class_names(self) -> list[str]:
+        if self.label_from != "folder":
+            return super()._class_names()
         return vars(self)["classes"] or ["cat", "dog"]
 
-    def _scan(self, classes: Sequence[str] | None) -> Layout:
+    def _scan(self, classes: Sequence[str] | None, **more: Any) -> Layout:
+        if self.label_from != "folder":
+            return super()._scan(classes)
         return scan_dogcat(self.data_dir, classes, self.is_valid_file)

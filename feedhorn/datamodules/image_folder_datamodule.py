@@ -2,11 +2,12 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+import numpy as np
 from torch.utils.data import Subset
 from torchvision import transforms
 
@@ -14,10 +15,20 @@ from feedhorn.datamodules.settings import derived
 from feedhorn.datamodules.splits import Split, share_size
 from feedhorn.datamodules.transforming import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
-from feedhorn.datasets import ImageFiles, Layout, cache_home, list_files, read_table, scan_folder
+from feedhorn.datasets import ImageFiles, Layout, cache_home, scan_folder
+from feedhorn.datasets.archives import is_archive
+from feedhorn.datasets.deep_images import checked_range
+from feedhorn.datasets.depth_check import check_depth
+from feedhorn.datasets.file_lists import layout_of, listing_of
+from feedhorn.datasets.stores.places import in_place, read_bytes
+from feedhorn.datasets.stores.urls import Private, guarded, is_url, public
+from feedhorn.datasets.table_text import TextTable
+from feedhorn.datasets.tables import Columns, image_folder, read_listing
 from feedhorn.engine.cache.memory import PixelCache
 from feedhorn.engine.sources.known_datasets import path_of
 from feedhorn.engine.sources.wrappers import unwrap
+from feedhorn.explore.report import Audit
+from feedhorn.text import printable
 from feedhorn.transforms import center_crop, imagenet_normalization, random_resized_crop
 
 
@@ -40,10 +51,18 @@ class ImageFolderDataModule(VisionDataModule):
         target_transform: Applied to each label.
         loader: Reads a path, in place of `load_image`.
         is_valid_file: Says which paths are images, in place of their extensions.
+        label_from: "folder"; a regular expression over a file's name, whose first group is the label; a function of
+            a file's `Path`; or None for no labels.
+        value_range: For images of more than 8 bits, the `(low, high)` that become 0 and 255, or "image" for each
+            image's own least and greatest values.
+        encoding: That of the names in an archive, and of a table.
+        storage_options: What fsspec needs to open a URL.
     """
 
     name = "image_folder"
-    _listed: tuple[list[Any], list[Any]] | None = None
+    _finder: Callable[[Sequence[str] | None], Layout] | None = None  # Makes the layout, in place of a scan.
+    _depth_checked: ImageFiles | None = None
+    _auditing = False
     _scanned: tuple[Any, Layout] | None = None
 
     def __init__(
@@ -62,6 +81,10 @@ class ImageFolderDataModule(VisionDataModule):
         target_transform: Callable | None = None,
         loader: Callable | None = None,
         is_valid_file: Callable | None = None,
+        label_from: str | Callable | None = "folder",
+        value_range: tuple[float, float] | str | None = None,
+        encoding: str = "utf-8",
+        storage_options: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_dir, *args, stratify=stratify, **kwargs)
@@ -69,14 +92,14 @@ class ImageFolderDataModule(VisionDataModule):
         self.test_split, self.classes, self.groups = test_split, classes, groups
         self.on_error, self.cache = on_error, cache
         self.target_transform, self.loader, self.is_valid_file = target_transform, loader, is_valid_file
+        self.label_from, self.value_range = label_from, value_range
+        self.encoding, self.storage_options = encoding, storage_options
 
     @classmethod
     def from_files(cls, paths: Iterable[str | os.PathLike], labels: Iterable[Any], **kwargs: Any) -> Self:
         """A module over these files. Labels are class names or indices; the index -1 sends a file to predict."""
         module = cls(os.getcwd(), **kwargs)
-        module._listed = [os.path.abspath(os.path.expanduser(path)) for path in paths], list(labels)
-        module.data_dir = module._layout.train.paths.root
-        return module
+        return module._found_by(partial(layout_of, listing_of(paths, labels).packed()))
 
     @classmethod
     def from_csv(
@@ -85,10 +108,39 @@ class ImageFolderDataModule(VisionDataModule):
         image_dir: str | os.PathLike,
         path_column: str | None = None,
         label_column: str | None = None,
+        *,
+        split_column: str | Literal[False] | None = None,
         **kwargs: Any,
     ) -> Self:
         """A module over the files that a table lists. With two columns, their names are optional."""
-        return cls.from_files(*read_table(table, image_dir, path_column, label_column), **kwargs)
+        module, columns = cls(os.getcwd(), **kwargs), Columns(path_column, label_column, split_column)
+        content = read_bytes(table, module.storage_options) if is_url(table) else None
+        text = TextTable(public(table), columns.named, module.encoding, content)
+        images = image_folder(module._in_place(image_dir), module.encoding)
+        return module._found_by(partial(layout_of, read_listing(text, images, columns).packed()))
+
+    def _found_by(self, finder: Callable[[Sequence[str] | None], Layout]) -> Self:
+        if self.label_from != "folder":
+            raise ValueError("label_from labels the files of a folder, and these have labels already. Leave it out.")
+        self._finder = finder
+        self.data_dir = self._layout.train.paths.root
+        return self
+
+    @property
+    def data_dir(self) -> Any:
+        return vars(self)["data_dir"]
+
+    @data_dir.setter
+    def data_dir(self, place: Any) -> None:
+        vars(self)["data_dir"] = guarded(place)
+
+    @property
+    def storage_options(self) -> Any:
+        return vars(self)["storage_options"]
+
+    @storage_options.setter
+    def storage_options(self, options: Mapping[str, Any] | None) -> None:
+        vars(self)["storage_options"] = None if options is None else Private(options)
 
     @property
     def classes(self) -> Any:
@@ -128,45 +180,72 @@ class ImageFolderDataModule(VisionDataModule):
     def _root(self) -> Any:
         return self.data_dir
 
-    def _scan(self, classes: Sequence[str] | None) -> Layout:
-        return scan_folder(self._root(), classes, self.is_valid_file)
+    def _scan(self, classes: Sequence[str] | None, **more: Any) -> Layout:
+        root = self._in_place(self._root())
+        return scan_folder(
+            root, classes, self.is_valid_file, label_from=self.label_from, encoding=self.encoding, **more
+        )
+
+    def _in_place(self, root: Any) -> Any:
+        """An archive that is read where it lies, if no code of the user's may need to open its files."""
+        if is_url(root):
+            return in_place(root, self.storage_options, bool(self.loader or self.is_valid_file))
+        unpack = self.loader or self.is_valid_file or callable(self.label_from) or self.encoding != "utf-8"
+        return in_place(root, unpack=bool(unpack))
 
     @property
     def _layout(self) -> Layout:
         """The files, as they were first found: a split must not move between one Trainer call and the next."""
-        key = self._listed or self._root(), vars(self)["classes"], self.is_valid_file
+        unpack = self.loader is not None and is_archive(str(self._root()))
+        source = self._finder or (self._root(), self.is_valid_file, self.label_from, self.encoding, unpack)
+        key = source, vars(self)["classes"]
         if self._scanned is None or self._scanned[0] != key:
-            scan = partial(list_files, *self._listed) if self._listed else self._scan
-            self._scanned = key, scan(key[1])
+            self._scanned = key, (self._finder or self._scan)(key[1])
         return self._scanned[1]
 
     def _make_dataset(self, split: str) -> Any:
         layout = self._layout
         if layout.test and self.test_split:
             raise ValueError(
-                f"test_split is {self.test_split}, but {self.data_dir} has a test folder: use one of them."
+                f"test_split is {self.test_split}, but {printable(self.data_dir)} has a test folder or test rows: "
+                "use one of them."
             )
         own = {"train": None, "val": None if self.num_folds else layout.val, "test": layout.test}
         files = (layout.predict or layout.test) if split == "predict" else own[split]
-        if split == "predict" and not files and not self.test_split:
-            files = own["val"]
+        self._check_depth(layout.train)
         if files:
             return self._reading(files, split)
         dataset = self._reading(layout.train, split)
         if split in ("train", "val"):
             return self._split_dataset(dataset, train=split == "train")
-        if split == "test" and not self.test_split:
+        if not self.test_split:
             return None
-        parts = self._divide(dataset)
-        return Subset(dataset, sorted((parts.test if self.test_split else parts.val).tolist()))
+        rows = np.sort(self._divide(dataset).test)
+        if split == "predict" and dataset.positions is not None:
+            rows = rows[np.argsort(dataset.positions[rows])]
+        return Subset(dataset, rows.tolist())
+
+    def _check_depth(self, files: ImageFiles) -> None:
+        if not (self._depth_checked is files or self._auditing or self.loader or self.value_range):
+            check_depth(files)
+            self._depth_checked = files
+
+    def audit(self, progress: bool = True) -> Audit:
+        """Read every sample, and say how the folder or the table was read."""
+        module = copy.copy(self)
+        module._auditing = True  # It reports what `setup` would raise.
+        return super(ImageFolderDataModule, module).audit(progress)
 
     def _reading(self, files: ImageFiles, split: str) -> ImageFiles:
+        if files.store is not None and self.loader is not None:
+            raise ValueError("loader needs files to open, and these are read in place. Give it to the constructor.")
         files = copy.copy(files)
         files.transform, files.loader = self._transform(split), self.loader
         files.target_transform = (
             None if files.paths is getattr(self._layout.predict, "paths", None) else self.target_transform
         )
         files.channels, files.max_side = self.channels, self.max_side
+        files.value_range = None if self.value_range is None else checked_range(self.value_range)
         return files
 
     def _divide(self, dataset: Any, validate: bool = True, **more: Any) -> Split:
@@ -181,13 +260,18 @@ class ImageFolderDataModule(VisionDataModule):
         for files in filter(None, (self._layout.val, self._layout.test)):
             found = {group_of(Path(path)): path for path in files.paths}
             if shared := [group for group in found if group in seen]:
-                raise ValueError(f"The group {shared[0]!r} of {found[shared[0]]} is in another split's folder too.")
+                raise ValueError(f"The group {shared[0]!r} of {printable(found[shared[0]])} is in another split too.")
             seen = seen | set(found)
 
     def _how_to_get(self, split: str) -> str:
         if split == "val":
             return "Raise val_split, or add a val folder."
-        return f"Pass test_split=0.1, or add a test folder to {self.data_dir}."
+        if split == "predict":
+            return (
+                "To predict on a folder of new images, use ImageFolderDataModule.for_prediction(folder, checkpoint). "
+                "To predict on a split, pass its loader: trainer.predict(model, dm.val_dataloader())."
+            )
+        return f"Pass test_split=0.1, or add a test folder to {printable(self.data_dir)}."
 
     def _file_options(self) -> dict[str, Any]:
         if self.cache is None:

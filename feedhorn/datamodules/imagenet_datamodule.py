@@ -9,12 +9,14 @@ from feedhorn.datamodules.image_folder_datamodule import ImageFolderDataModule
 from feedhorn.datamodules.splits import Split, last_of_each_class
 from feedhorn.datamodules.transforming import Transform
 from feedhorn.datasets import Layout
+from feedhorn.datasets.imagenet_files import imagenet_folder, kaggle_val_labels
+from feedhorn.engine.pipeline.evaluation_recipe import augmented
 
 
 class ImagenetDataModule(ImageFolderDataModule):
     """ImageNet from `data_dir/{train,val}/<class>/`. Validation is held out of `train`, and `val` is the test set.
 
-    As in pl_bolts, it normalises and augments unless told otherwise.
+    Kaggle's copy works too, with its flat `val`. As in pl_bolts, it normalises and augments unless told otherwise.
 
     Args:
         data_dir: The folder.
@@ -60,8 +62,26 @@ class ImagenetDataModule(ImageFolderDataModule):
         steps.transforms[0] = transforms.Resize(max(self.dims[1:]) + 32)
         return steps
 
-    def _scan(self, classes: Sequence[str] | None) -> Layout:
-        found = super()._scan(classes)
+    def train_transform(self) -> Transform:
+        """pl_bolts' name for the training recipe. A subclass's is used unless `train_transforms` is given."""
+        default = self.default_transforms()
+        return augmented(default, self.augmentations()) if self.augment else default
+
+    def val_transform(self) -> Transform:
+        """Likewise for the other splits."""
+        return self.default_transforms()
+
+    def _given_transform(self, split: str) -> Transform | None:
+        given, name = super()._given_transform(split), "train_transform" if split == "train" else "val_transform"
+        method = getattr(self, name)
+        overridden = getattr(method, "__func__", None) is not getattr(ImagenetDataModule, name)
+        return method() if given is None and overridden else given
+
+    def _root(self) -> Any:
+        return imagenet_folder(self.data_dir)
+
+    def _scan(self, classes: Sequence[str] | None, **more: Any) -> Layout:
+        found = super()._scan(classes, val_labels=kaggle_val_labels(self._root()))
         return replace(found, val=None, test=found.val)
 
     def _divide(self, dataset: Any, validate: bool = True, **more: Any) -> Split:

@@ -10,6 +10,8 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from feedhorn.datasets.albumentations_calls import call_transform
+
 Transform = Callable[[Any], Any]
 
 
@@ -60,7 +62,7 @@ class ArrayDataset(Dataset[tuple[Any, int]]):
             return image.clone(memory_format=torch.contiguous_format), label
         pixels = image.numpy()
         pixels = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)
-        return self.transform(Image.fromarray(pixels)), label
+        return call_transform(self.transform, Image.fromarray(pixels)), label
 
     def __copy__(self) -> "ArrayDataset":
         twin = object.__new__(type(self))

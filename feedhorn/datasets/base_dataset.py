@@ -12,6 +12,7 @@ from feedhorn.datasets.archives import extract
 from feedhorn.datasets.array_dataset import ArrayDataset, Transform, as_labels
 from feedhorn.datasets.download import fetch, find_copy, mismatch, sources
 from feedhorn.datasets.storage import StrPath, absolute, cache_entry, is_writable, locked, scratch
+from feedhorn.text import printable
 
 Caches = dict[Path, tuple[Tensor, Tensor]]
 
@@ -145,16 +146,20 @@ class LightDataset(ArrayDataset):
                         stream.flush()
                         os.fsync(stream.fileno())
                 except RuntimeError as error:  # how torch reports a failed write
-                    raise OSError(f"Cannot write {file}: {error.__context__ or error}. Is the disk full?") from error
+                    raise OSError(
+                        printable(f"Cannot write {file}: {error.__context__ or error}. Is the disk full?")
+                    ) from error
                 (staging / file.name).replace(file)
 
     def _not_found(self, places: list[Path]) -> FileNotFoundError:
         present = [(place / name, sha256) for place in places for name, sha256 in self.FILES.items()]
         faults = [f" {file}: {why}." for file, sha256 in present if file.exists() and (why := mismatch(file, sha256))]
         return FileNotFoundError(
-            f"{self._cache_file} is {'damaged' if self._cache_file.exists() else 'missing'}, and {self.dir_path} "
-            f"holds no complete copy of {self.DATASET_NAME} to build it from.{''.join(faults)} "
-            "Pass download=True, or call the datamodule's prepare_data()."
+            printable(
+                f"{self._cache_file} is {'damaged' if self._cache_file.exists() else 'missing'}, and {self.dir_path} "
+                f"holds no complete copy of {self.DATASET_NAME} to build it from.{''.join(faults)} "
+                "Pass download=True, or call the datamodule's prepare_data()."
+            )
         )
 
 

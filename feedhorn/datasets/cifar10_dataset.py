@@ -12,6 +12,7 @@ from torch import Tensor
 from feedhorn.datasets.array_dataset import Transform
 from feedhorn.datasets.base_dataset import LightDataset
 from feedhorn.datasets.storage import StrPath
+from feedhorn.text import printable
 
 _CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
@@ -99,4 +100,4 @@ def read_batch(file: Path, label_key: str) -> tuple[Tensor, Tensor]:
             batch = _ArrayUnpickler(stream, encoding="latin1").load()
             return torch.tensor(batch["data"]), torch.tensor(batch[label_key])
         except (pickle.UnpicklingError, EOFError, KeyError) as error:
-            raise ValueError(f"{file} is not a CIFAR batch: {error}") from error
+            raise ValueError(printable(f"{file} is not a CIFAR batch: {error}")) from error

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from feedhorn.datasets.archives import extract
 from feedhorn.datasets.storage import absolute, locked, scratch
+from feedhorn.text import printable
 
 TIMEOUT = 30.0  # seconds of silence that count as a stall
 ATTEMPTS = 4  # for each address, not counting those that got further than any before
@@ -69,10 +70,10 @@ def fetch(bases: Sequence[str], target: Path, sha256: str) -> Path:
             cause, address = mismatch(file, sha256), str(file)
         if not cause:
             return file
-        causes.append(f"  {address}: {cause}\n")
+        causes.append(printable(f"  {address}: {cause}") + "\n")
     raise DownloadError(
         f"Cannot download {target.name}.\n{''.join(causes)}"
-        f"Try again, set FEEDHORN_MIRROR, or fetch the file by hand and save it as {target}."
+        f"Try again, set FEEDHORN_MIRROR, or fetch the file by hand and save it as {printable(target)}."
     )
 
 

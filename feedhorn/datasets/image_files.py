@@ -2,24 +2,36 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
+from feedhorn.datasets.account import Account
+from feedhorn.datasets.albumentations_calls import call_transform
 from feedhorn.datasets.array_dataset import Transform, as_labels
-from feedhorn.datasets.decode import load_image, reading
-from feedhorn.datasets.paths import PathList, composed, natural_order
+from feedhorn.datasets.decode import decode_image, load_image, reading
+from feedhorn.datasets.deep_images import ValueRange, checked_range
+from feedhorn.datasets.paths import PathList, composed, natural_order, path_order
+from feedhorn.datasets.stores.protocol import ByteStore
+from feedhorn.datasets.stores.urls import is_url
 
 Loader = Callable[[str], Any]
+SPLITS = ("train", "val", "test", "predict")
 
 
 class ImageFiles(Dataset[tuple[Any, Any]]):
     """Files and their labels, with torchvision's attributes. An item is `(PIL image, label)`, each transformed.
 
-    Without a `loader`, files are read by `load_image` with the attributes `channels` and `max_side`.
+    Without a `loader`, files are read by `load_image` with the attributes `channels`, `max_side` and `value_range`.
     """
+
+    value_range: ValueRange | None = None
+    store: ByteStore | None = None  # where the bytes are, if the paths are not files
+    account: Account | None = None
+    positions: NDArray[np.int64] | None = None  # each file's place in the list or the table that it came from
 
     def __init__(
         self,
@@ -54,7 +66,8 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
 
     @samples.setter
     def samples(self, samples: Sequence[tuple[str, int]]) -> None:
-        self.paths = PathList.of([os.path.abspath(path) for path, _ in samples])
+        self.paths = PathList.of([path if is_url(path) else os.path.abspath(path) for path, _ in samples])
+        self.positions = None
         self.targets = [label for _, label in samples]
 
     imgs = samples
@@ -62,20 +75,23 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
     @property
     def decoding(self) -> dict[str, Any]:
         """`load_image`'s keywords. Their values name the disk cache's folder, so a later one is given only if set."""
-        return {"channels": self.channels, "max_side": self.max_side}
+        later = {} if self.value_range is None else {"value_range": checked_range(self.value_range)}
+        return {"channels": self.channels, "max_side": self.max_side, **later}
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, label = self.paths[index], int(self.item_labels[index])
-        if self.loader is None:
+        if self.store is not None:
+            image = decode_image(path, self.store.read(path), **self.decoding)
+        elif self.loader is None:
             image = load_image(path, **self.decoding)
         else:
             with reading(path):
                 image = self.loader(path)
         return (
-            image if self.transform is None else self.transform(image),
+            image if self.transform is None else call_transform(self.transform, image),
             label if self.target_transform is None else self.target_transform(label),
         )
 
@@ -92,6 +108,21 @@ class Layout:
     val: ImageFiles | None = None
     test: ImageFiles | None = None
     predict: ImageFiles | None = None
+    account: Account = field(default_factory=Account)
+
+    def __post_init__(self) -> None:
+        for files in self.splits.values():
+            files.account = self.account
+
+    @property
+    def splits(self) -> dict[str, ImageFiles]:
+        """Those that have files, by name."""
+        return {name: files for name in SPLITS if (files := getattr(self, name))}
+
+    def stored_in(self, store: ByteStore | None) -> "Layout":
+        for files in self.splits.values():
+            files.store = store
+        return self
 
 
 @dataclass(eq=False)
@@ -110,6 +141,12 @@ class _Samples(Sequence[tuple[str, int]]):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
+
+
+def labelled(label_of: dict[str, int], classes: Sequence[str]) -> ImageFiles | None:
+    """Return a split for these absolute paths, ordered by path, or None if there are none."""
+    ordered = sorted(label_of, key=path_order)
+    return ImageFiles(PathList.of(ordered), [label_of[path] for path in ordered], classes) if ordered else None
 
 
 def unlabelled(paths: Iterable[str], classes: Sequence[str]) -> ImageFiles | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from feedhorn.datasets.download import fetch_folder
 from feedhorn.datasets.storage import StrPath, absolute
+from feedhorn.text import printable
 
 IMAGENETTE_CLASSES = (
     "n01440764", "n02102040", "n02979186", "n03000684", "n03028079",
@@ -30,5 +31,7 @@ def download_imagenette(data_dir: StrPath, size: str) -> Path:
         fetch_folder(folder, "Imagenette", BASE_URL, f"{folder.name}.tgz", SHA256[size])
     for place in (folder / split / name for split in ("train", "val") for name in IMAGENETTE_CLASSES):
         if not place.is_dir():
-            raise FileNotFoundError(f"{folder} is incomplete: {place} is missing. Remove it to download it again.")
+            raise FileNotFoundError(
+                printable(f"{folder} is incomplete: {place} is missing. Remove it to download it again.")
+            )
     return folder

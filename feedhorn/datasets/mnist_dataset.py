@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from feedhorn.datasets.base_dataset import LightDataset
+from feedhorn.text import printable
 
 
 class MNIST(LightDataset):
@@ -74,5 +75,7 @@ def _read_idx(file: str, ndim: int) -> Tensor:
         magic, *shape = np.frombuffer(stream.read(4 + 4 * ndim), ">u4").tolist()
         values = np.frombuffer(stream.read(), np.uint8)
     if magic != 0x800 + ndim or len(values) != math.prod(shape):
-        raise ValueError(f"{file} is not a whole IDX file: its header says {shape}, and {len(values)} bytes follow.")
+        raise ValueError(
+            f"{printable(file)} is not a whole IDX file: its header says {shape}, and {len(values)} bytes follow."
+        )
     return torch.tensor(values).view(shape)

@@ -5,12 +5,14 @@ import os
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from feedhorn.datasets.storage import StrPath
+
+_RUN = 4096  # paths decoded at a time
 
 
 class PathList(Sequence[str]):
@@ -23,6 +25,7 @@ class PathList(Sequence[str]):
         self.root = os.fspath(root)
         self._prefix = os.path.join(self.root, "")
         self._text, self._starts = bytearray(), array("q", [0])
+        self._digest: bytes | None = None
         for prefix, names in runs:
             if not names:
                 continue
@@ -34,9 +37,10 @@ class PathList(Sequence[str]):
     @classmethod
     def of(cls, paths: Sequence[str]) -> "PathList":
         """Hold absolute paths, with their deepest common folder as the root."""
-        root = os.path.commonpath(list({os.path.dirname(path) for path in paths})) if paths else ""
+        root = os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071 (commonpath would break "s3://")
         start = len(os.path.join(root, ""))
-        return cls(root, [("", [path[start:].replace(os.sep, "/") for path in paths])])
+        names = [path[start:] for path in paths]
+        return cls(root, [("", names if os.sep == "/" else [name.replace(os.sep, "/") for name in names])])
 
     def relative(self, index: int) -> str:
         """Return a path below `root`, with forward slashes."""
@@ -45,8 +49,10 @@ class PathList(Sequence[str]):
 
     def digest(self) -> bytes:
         """Return a hash of the relative paths in order, the same for any root and on any system."""
-        text = composed(self._text.decode("utf-8", "surrogatepass"))
-        return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
+        if self._digest is None:
+            text = composed(self._text.decode("utf-8", "surrogatepass"))
+            self._digest = hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
+        return self._digest
 
     def __len__(self) -> int:
         return len(self._starts) - 1
@@ -55,6 +61,11 @@ class PathList(Sequence[str]):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         return self._prefix + self.relative(index).replace("/", os.sep)
+
+    def __iter__(self) -> Iterator[str]:
+        for start in range(0, len(self), _RUN):
+            text = self._text[self._starts[start] : self._starts[min(start + _RUN, len(self))] - 1]
+            yield from map(self._prefix.__add__, text.decode("utf-8", "surrogatepass").replace("/", os.sep).split("\0"))
 
     def __repr__(self) -> str:
         return f"PathList({len(self)} files under {self.root!r})"

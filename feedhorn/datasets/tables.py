@@ -1,151 +1,147 @@
-"""Label tables, as people and spreadsheets save them."""
+"""From a table's columns to files, labels and splits."""
 
-import csv
-import io
-import os
-import re
-from collections import defaultdict
-from functools import cache
+from dataclasses import dataclass
+from typing import Literal
 
-from feedhorn.datasets.paths import composed
-from feedhorn.datasets.storage import StrPath, absolute
-from feedhorn.datasets.walk import IMAGE_SUFFIXES, Folder, open_folder
+import numpy as np
 
-Row = tuple[int, list[str]]  # the line number and the cells
+from feedhorn.datasets.account import Account
+from feedhorn.datasets.class_labels import tidy
+from feedhorn.datasets.columns import Column, first
+from feedhorn.datasets.file_finder import FileFinder
+from feedhorn.datasets.file_lists import TRAIN, Listing, two_labels
+from feedhorn.datasets.split_names import splits_in_paths
+from feedhorn.datasets.storage import StrPath
+from feedhorn.datasets.stores.protocol import Tree
+from feedhorn.datasets.table_splits import IGNORE, find_split_column, row_splits
+from feedhorn.datasets.table_text import Table, TextTable, position_of, where
+from feedhorn.datasets.walk import IMAGE_SUFFIXES, Folder, top_folder
+from feedhorn.text import printable
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a user says of a table's columns. None leaves one to be found."""
+
+    path: str | None = None
+    label: str | None = None
+    split: str | Literal[False] | None = None
+
+    @property
+    def named(self) -> list[str]:
+        return [name for name in (self.path, self.label, self.split) if isinstance(name, str)]
 
 
 def read_table(
-    table: StrPath, image_dir: StrPath, path_column: str | None = None, label_column: str | None = None
+    table: StrPath,
+    image_dir: StrPath | Tree,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str = "utf-8",
 ) -> tuple[list[str], list[str]]:
-    """Return the full paths and the labels, as text, that a UTF-8 CSV file lists.
+    """Return the full path and the label, as text, of each file that a table lists, whatever its split.
 
     Args:
-        table: Cells are separated by commas, semicolons, tabs or bars.
-        image_dir: The folder or archive that the paths start from. A path may lack its extension.
+        table: Cells are separated by commas, semicolons, tabs, bars or a space.
+        image_dir: The folder or archive that holds the images. A path may lack its extension, or its folder.
         path_column: The heading of the paths. A table of two columns needs neither name.
         label_column: The heading of the labels.
+        encoding: That of the table.
     """
-    finder = _Finder(open_folder(image_dir, "image_dir must hold the images that the table lists."))
-    rows = _read_rows(table)
-    header, rows = _take_header(table, rows, [name for name in (path_column, label_column) if name is not None])
-    path_column, label_column = _heading(header[1], path_column), _heading(header[1], label_column)
-    path_at, label_at = _choose_columns(table, header, rows, path_column, label_column, finder)
-    if path_column is None and label_column is None and _is_data(header, rows, path_at, label_at, finder):
-        rows.insert(0, header)
-    if not rows:
-        raise ValueError(f"{table} has no rows below its header, {header[1]}.")
-    width = max(position for position, cell in enumerate(header[1]) if cell) + 1
-    seen: dict[str, tuple[int, str]] = {}
-    for line, cells in rows:
-        where, name, label = f"{table}, row {line}", cells[path_at], composed(cells[label_at])
-        if any(cells[width:]):
-            raise ValueError(f"{where} has more cells than the header: {cells}. Quote a cell that holds the separator.")
-        files = finder.find(name)
-        if not files:
-            hint = "" if seen or path_column else " If this row is the header, pass path_column and label_column."
-            raise FileNotFoundError(f"{where}: no image {name!r} in {finder.root}. Correct the row or image_dir.{hint}")
-        if len(files) > 1:
-            raise ValueError(f"{where}: {name!r} could be any of {files}. Add the extension.")
-        if not label:
-            raise ValueError(f"{where}: the label of {name!r} is empty. Fill it in, or remove the row.")
-        first_line, first_label = seen.setdefault(files[0], (line, label))
-        if first_label != label:
-            raise ValueError(f"{where}: {name!r} is {label!r} here and {first_label!r} in row {first_line}. Keep one.")
-    return list(seen), [label for _, label in seen.values()]
+    columns = Columns(path_column, label_column, False)
+    listing = read_listing(TextTable(table, columns.named, encoding), image_folder(image_dir, encoding), columns)
+    label_of = _label_of(listing)
+    return list(label_of), list(label_of.values())
 
 
-class _Finder:
-    """Finds the files that a cell may mean, listing each folder once."""
-
-    def __init__(self, root: str) -> None:
-        self.root = root
-        self._index = cache(self._list)
-
-    def find(self, cell: str) -> list[str]:
-        folder, name = os.path.split(os.path.normpath(os.path.join(self.root, cell.replace("\\", "/"))))
-        names = self._index(folder).get(composed(name), []) if cell else []
-        return [os.path.join(folder, match) for match in ([name] if name in names else names)]
-
-    @staticmethod
-    def _list(path: str) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        if os.path.isdir(path):
-            folder = Folder(path)
-            for name in folder.images + folder.others:
-                index[composed(name)].append(name)
-            for name in folder.images:
-                index[composed(os.path.splitext(name)[0])].append(name)
-        return index
+def _label_of(listing: Listing) -> dict[str, str]:
+    labels, rows = listing.labels.map(tidy), dict[str, int]()
+    for row, path in enumerate(listing.paths):
+        if not labels[row]:
+            raise ValueError(
+                f"{listing.where(row)}: the label of {listing.name(row)!r} is empty. Fill it in, or remove the row."
+            )
+        if labels[before := rows.setdefault(path, row)] != labels[row]:
+            raise two_labels(listing, before, row)
+    return {path: labels[row] for path, row in rows.items()}
 
 
-def _read_rows(table: StrPath) -> list[Row]:
-    """Return the rows that are not blank, stripped and padded to one length."""
-    try:
-        text = absolute(table).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f'{table} is not UTF-8 text ({error}). Save it as "CSV UTF-8".') from error
-    # The separator is the one on the most lines. A comma loses ties, since it also occurs inside labels.
-    sample = text.splitlines()[:1000]
-    separator = max("\t;|,", key=lambda candidate: sum(candidate in line for line in sample))
-    # Strict, or an unclosed quote would swallow the rows below it; but spaces after a quote do no harm.
-    text = re.sub(f'" +(?=[{separator}\n]|$)', '"', text)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        rows = [(line, [cell.strip() for cell in cells]) for line, cells in enumerate(reader, 1)]
-    except csv.Error as error:
-        raise ValueError(
-            f"{table}, at or above line {reader.line_num}: {error}. Look for an unclosed quote."
-        ) from error
-    width = max((len(cells) for _, cells in rows), default=0)
-    return [(line, cells + [""] * (width - len(cells))) for line, cells in rows if any(cells)]
+def image_folder(image_dir: StrPath | Tree, encoding: str = "utf-8") -> Folder:
+    # An archive comes from the same system as its table, but no archive has its names in the likes of UTF-16.
+    encoding = encoding if "/".encode(encoding) == b"/" else "utf-8"
+    return top_folder(image_dir, "image_dir must hold the images that the table lists.", encoding=encoding)
 
 
-def _take_header(table: StrPath, rows: list[Row], names: list[str]) -> tuple[Row, list[Row]]:
-    """Return the header and the rows below it. Titles above it lack the names, or have only one cell."""
-    wide = [position for position, (_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1]
-    if not wide:
-        raise ValueError(f"{table} needs a column of paths and one of labels, separated by commas, semicolons or tabs.")
-    for position in wide:
-        if all(_heading(rows[position][1], name) for name in names):
-            return rows[position], rows[position + 1 :]
-    raise ValueError(f"{table} has no header with the columns {names}. It starts with {rows[wide[0]][1]}.")
+def read_listing(table: Table, images: Folder, columns: Columns) -> Listing:
+    finder = FileFinder(images)
+    path_at, label_at, split_at = _choose_columns(table, columns, finder)
+    if isinstance(table, TextTable):
+        if not columns.named and _header_is_data(table, path_at, label_at, finder):
+            table.take_header_as_row()
+        table.refuse_surplus_cells()
+    if not len(table.row_names):
+        raise ValueError(f"{table.name} has no rows below its header, {table.headings}.")
+    names, labels = table.column(path_at), table.column(label_at)
+    paths = _find_files(table, names, finder, columns)
+    account = Account([f"labels: column {label_at + 1} ({labels.name!r}) of {table.name}"])
+    found = None
+    if split_at is not None:
+        found = row_splits(table, table.column(split_at)), f"splits: the column {table.headings[split_at]!r}"
+    elif columns.split is None:
+        found = splits_in_paths(paths, images.path, set(labels.values), IGNORE)
+    account.notes += found[1:] if found else ()
+    splits = found[0] if found else np.full(len(paths), TRAIN)
+    return Listing(paths, labels, splits, account, table.name, table.row_names, images.tree, names.cells())
 
 
-def _heading(cells: list[str], name: str | None) -> str | None:
-    """Return the cell that is `name`, in another letter case if need be."""
-    if name is None or name in cells:
-        return name
-    return next((cell for cell in cells if cell.casefold() == name.casefold()), None)
+def _position(table: Table, name: str) -> int:
+    at = position_of(table.headings, name)
+    if at is None:
+        raise ValueError(f"{table.name} has no column {name!r}. Its columns are {table.headings}.")
+    if table.headings.count(table.headings[at]) > 1:
+        raise ValueError(f"{table.name} has several columns named {name!r}. Rename all but one.")
+    return at
 
 
-def _choose_columns(
-    table: StrPath, header: Row, rows: list[Row], path_column: str | None, label_column: str | None, finder: _Finder
-) -> tuple[int, int]:
-    headings = header[1]
-    if repeated := [name for name in (path_column, label_column) if name and headings.count(name) > 1]:
-        raise ValueError(f"{table} has several columns named {repeated[0]!r}. Rename all but one.")
-    if path_column is not None and path_column == label_column:
-        raise ValueError(f"path_column and label_column must differ, got {path_column!r} for both.")
-    free = [position for position, name in enumerate(headings) if name and name not in (path_column, label_column)]
-    if path_column is not None and label_column is not None:
-        return headings.index(path_column), headings.index(label_column)
-    if len(free) == 1 and path_column is not None:
-        return headings.index(path_column), free[0]
-    if len(free) == 1 and label_column is not None:
-        return free[0], headings.index(label_column)
-    if len(free) == 2 and path_column is None and label_column is None:
+def _choose_columns(table: Table, columns: Columns, finder: FileFinder) -> tuple[int, int, int | None]:
+    path_at, label_at, split_at = (
+        _position(table, name) if isinstance(name, str) else None
+        for name in (columns.path, columns.label, columns.split)
+    )
+    if path_at is not None and path_at == label_at:
+        raise ValueError(f"path_column and label_column must differ, got {columns.path!r} for both.")
+    free = [at for at, name in enumerate(table.headings) if name and at not in (path_at, label_at, split_at)]
+    needed = (path_at is None) + (label_at is None)
+    if columns.split is None and len(free) > needed and (split_at := find_split_column(table, free)) is not None:
+        free.remove(split_at)
+    if path_at is None and len(free) == needed:
         # Labels such as 0 and 1 may name files too, but fewer distinct ones than the paths do.
-        first, second = (
-            sum(bool(finder.find(cell)) for cell in {cells[at] for _, cells in rows[:1000]}) for at in free
-        )
-        if first != second or not first:
-            return (free[0], free[1]) if first >= second else (free[1], free[0])
-    raise ValueError(f"{table}, row {header[0]}, has the columns {headings}. Pass path_column and label_column.")
+        hits = [sum(bool(finder.find(cell)) for cell in table.sample(at)) for at in free]
+        if hits.count(max(hits)) == 1 or not any(hits):
+            path_at = free.pop(hits.index(max(hits)))
+    if label_at is None and path_at is not None and len(free) == 1:
+        label_at = free[0]
+    if path_at is None or label_at is None:
+        raise ValueError(f"{table.name} has the columns {table.headings}. Pass path_column and label_column.")
+    return path_at, label_at, split_at
 
 
-def _is_data(header: Row, rows: list[Row], path_at: int, label_at: int, finder: _Finder) -> bool:
+def _header_is_data(table: TextTable, path_at: int, label_at: int, finder: FileFinder) -> bool:
     """Whether the first row is a sample, in a table with no header."""
-    name, label = header[1][path_at], header[1][label_at]
+    name, label = table.headings[path_at], table.headings[label_at]
     if finder.find(name) or name.lower().endswith(IMAGE_SUFFIXES):
         return True
-    return any(cells[label_at] == label and cells[path_at] != name for _, cells in rows)
+    return label in table.sample(label_at) and name not in table.sample(path_at)
+
+
+def _find_files(table: Table, names: Column, finder: FileFinder, columns: Columns) -> list[str]:
+    found = Column(finder.find_all(names.values), names.codes)
+    if None not in found.values:
+        return found.cells()
+    row = first(found.where(lambda path: path is None)) or 0
+    place, name = where(table, row), names[row]
+    if files := finder.find(name):
+        raise ValueError(f"{place}: {name!r} could be any of {files[:5]}. Add its folder or its extension.")
+    hint = "" if row or columns.path else " If this row is the header, pass path_column and label_column."
+    root = printable(finder.root.path)
+    raise FileNotFoundError(f"{place}: no image {name!r} in {root}. Correct the row or image_dir.{hint}")

@@ -1,17 +1,21 @@
 """Listing folders: which entries are images, which are junk, and which name a split."""
 
-import logging
 import os
+import posixpath
 import re
 from bisect import bisect
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 
-from feedhorn.datasets.archives import is_archive, unpacked
+from feedhorn.datasets.account import log
+from feedhorn.datasets.archives import MAX_DEPTH, is_archive, unpacked
 from feedhorn.datasets.paths import PathList, composed
 from feedhorn.datasets.storage import StrPath, absolute
+from feedhorn.datasets.stores.protocol import Tree
+from feedhorn.text import printable
 
 FileFilter = Callable[[str], bool]
 
@@ -28,8 +32,7 @@ _SPLIT = re.compile(
     r"(?:[ _-]?(?:set|data|images))?",
     re.IGNORECASE,
 )
-
-log = logging.getLogger("feedhorn")
+_MAX_LINKS = 1000
 
 
 def split_of(name: str) -> str | None:
@@ -38,24 +41,37 @@ def split_of(name: str) -> str | None:
     return match.lastgroup if match else None
 
 
-def open_folder(root: StrPath, expected: str) -> str:
-    """Return the absolute path of a folder, or of the unpacked copy of an archive."""
+def open_folder(root: StrPath, expected: str, encoding: str = "utf-8") -> str:
+    """Return the absolute path of a folder, or of the unpacked copy of an archive whose names are in `encoding`."""
     path = absolute(root)
     if path.is_file() and is_archive(path.name):
-        return str(unpacked(path))
+        return str(unpacked(path, encoding))
     if not path.is_dir():
         problem = "is neither a folder nor a zip or tar archive" if path.exists() else "does not exist"
-        raise FileNotFoundError(f"{path} {problem}. {expected}")
+        raise FileNotFoundError(f"{printable(path)} {problem}. {expected}")
     return os.path.realpath(path) if ".." in path.parts else str(path)
 
 
-class Folder:
-    """A folder's images and subfolders, sorted and free of junk, listed when first asked for."""
+def top_folder(
+    root: StrPath | Tree, expected: str, is_valid_file: FileFilter | None = None, encoding: str = "utf-8"
+) -> "Folder":
+    if isinstance(root, str | os.PathLike):
+        return Folder(open_folder(root, expected, encoding), is_valid_file)
+    return Folder(root.root, is_valid_file, tree=root)
 
-    def __init__(self, path: str, is_valid_file: FileFilter | None = None, link_sites: tuple[Path, ...] = ()) -> None:
-        self.path, self.name = path, os.path.basename(path)
-        self._is_valid_file = is_valid_file
-        self._link_sites = link_sites  # the real folders from which links led here
+
+class Folder:
+    """A folder's images and subfolders, sorted and free of junk, listed when first asked for.
+
+    With a `tree`, it lies in that and not in the file system.
+    """
+
+    def __init__(self, path: str, is_valid_file: FileFilter | None = None, *, tree: Tree | None = None) -> None:
+        self.path, self.name, self.tree = path, os.path.basename(path), tree
+        self.is_valid_file = is_valid_file
+        self._depth = 0
+        self._link_sites: tuple[Path, ...] = ()  # the real folders from which links led here
+        self._links_to = Counter[Path]()  # shared by all the folders of one walk
 
     @property
     def images(self) -> list[str]:
@@ -79,6 +95,27 @@ class Folder:
             start = end
         yield prefix, self.images[start:]
 
+    def below(self) -> Iterator["Folder"]:
+        """Yield this folder and every one in it. Subfolders that the caller removes meanwhile are not entered."""
+        yield self
+        for folder in self.folders:
+            yield from folder.below()
+
+    def at(self, relative: str) -> "Folder | None":
+        """Return the folder that a path with forward slashes leads to from here, if there is one."""
+        if self.tree is not None:
+            inner = posixpath.normpath(relative.removeprefix(self.path + "/"))
+            return self if inner == "." else Folder(os.path.join(self.path, *inner.split("/")), tree=self.tree)
+        path = os.path.normpath(os.path.join(self.path, relative))
+        return self if path == self.path else Folder(path) if os.path.isdir(path) else None
+
+    def path_of(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def read(self, name: str) -> bytes:
+        path = self.path_of(name)
+        return Path(path).read_bytes() if self.tree is None else self.tree.read(path)
+
     def count(self) -> int:
         return sum(len(names) for _, names in self.walk())
 
@@ -92,10 +129,24 @@ class Folder:
         """Say what is here, for an error message."""
         names = [folder.name + "/" for folder in self.folders] + self.images + self.others
         more = f" and {len(names) - 6} more" if len(names) > 6 else ""
-        return f"{self.path} holds {', '.join(names[:6]) or 'nothing'}{more}"
+        return printable(f"{self.path} holds {', '.join(names[:6]) or 'nothing'}{more}")
 
     @cached_property
     def _listing(self) -> tuple[list[str], list["Folder"], list[str]]:
+        if self._depth > MAX_DEPTH:
+            raise ValueError(
+                f"Folders are nested more than {MAX_DEPTH} deep, which is the limit, at {printable(self.path[:200])}. "
+                "Move the images up, or remove that folder."
+            )
+        if self.tree is None:
+            files, folders = self._scan()
+        else:
+            files, names = self.tree.listing(self.path)
+            folders = {name: self._inner(name) for name in filterfalse(_is_junk, names)}
+        images, others = self._sift(_ordered(files))
+        return images, [folders[name] for name in _ordered(list(folders))], others
+
+    def _scan(self) -> tuple[list[str], dict[str, "Folder"]]:
         files, folders = [], {}
         with os.scandir(self.path) as entries:
             for entry in entries:
@@ -110,19 +161,34 @@ class Folder:
                 if not os.path.isdir(entry.path):
                     files.append(entry.name)  # a dead link too, so that loading reports it
                     if not (entry.name.lower().endswith(IMAGE_SUFFIXES) or os.path.exists(entry.path)):
-                        log.warning("%s is a dead link. If it led to a folder, its images are missing.", entry.path)
+                        log.warning("%s is a dead link. If it led to a folder, it is missing.", printable(entry.path))
                 elif not entry.is_symlink():
-                    folders[entry.name] = Folder(entry.path, self._is_valid_file, self._link_sites)
-                else:
-                    sites, target = (*self._link_sites, Path(self.path).resolve()), Path(entry.path).resolve()
-                    if not any(site.is_relative_to(target) for site in sites):  # or it would lead back here
-                        folders[entry.name] = Folder(entry.path, self._is_valid_file, sites)
-        images, others = self._sift(_ordered(files))
-        return images, [folders[name] for name in _ordered(list(folders))], others
+                    folders[entry.name] = self._inner(entry.name)
+                elif linked := self._follow(entry.name):
+                    folders[entry.name] = linked
+        return files, folders
+
+    def _inner(self, name: str) -> "Folder":
+        inner = Folder(self.path_of(name), self.is_valid_file, tree=self.tree)
+        inner._depth, inner._link_sites, inner._links_to = self._depth + 1, self._link_sites, self._links_to
+        return inner
+
+    def _follow(self, link: str) -> "Folder | None":
+        sites, target = (*self._link_sites, Path(self.path).resolve()), Path(self.path, link).resolve()
+        if any(site.is_relative_to(target) for site in sites):  # it would lead back here
+            return None
+        self._links_to[target] += 1
+        if self._links_to[target] > _MAX_LINKS:  # links to folders of links multiply without bound
+            raise ValueError(
+                f"Links lead to {printable(target)} in more than {_MAX_LINKS:,} ways, which is the limit. Remove them."
+            )
+        inner = self._inner(link)
+        inner._link_sites = sites
+        return inner
 
     def _sift(self, files: list[str]) -> tuple[list[str], list[str]]:
         """Part the images from the other files, and drop the junk."""
-        accept = self._is_valid_file
+        accept = self.is_valid_file
         if files and not accept:
             # Most folders hold one kind of image and nothing else, which one search shows for all the names.
             suffix, text = os.path.splitext(files[0])[1], "/".join(["", *files, ""])
@@ -131,7 +197,7 @@ class Folder:
         images: list[str] = []
         others: list[str] = []
         for name in filterfalse(_is_junk, files):
-            is_image = accept(os.path.join(self.path, name)) if accept else name.lower().endswith(IMAGE_SUFFIXES)
+            is_image = accept(self.path_of(name)) if accept else name.lower().endswith(IMAGE_SUFFIXES)
             (images if is_image else others).append(name)
         return images, others
 

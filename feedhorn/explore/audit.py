@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,10 @@ from PIL import Image
 from simplejpeg import decode_jpeg_header
 from tqdm import tqdm
 
-from feedhorn.datasets import ImageFiles
+from feedhorn.datasets import ImageFiles, PathList
+from feedhorn.datasets.deep_images import PixelFormatError
+from feedhorn.datasets.depth_check import check_depth
+from feedhorn.datasets.stores.urls import is_url
 from feedhorn.engine.generators import user_code
 from feedhorn.engine.machine import cores
 from feedhorn.engine.sources.arrays import Arrays
@@ -44,9 +48,17 @@ def audit(
     with tqdm(total=total, desc="Reading", unit=" images", leave=False, disable=not progress) as bar:
         reports = {survey.split: survey.run(threads, bar) for survey in surveys}
     unreadable = [survey.unreadable[index] for survey in surveys for index in sorted(survey.unreadable)]
-    folders = {os.path.dirname(path) for survey in surveys for path in survey.ends()}
-    root = os.path.commonpath([os.path.dirname(os.path.abspath(folder)) for folder in folders]) if folders else None
-    return Audit(root, reports, unreadable, list(_duplicates(surveys)))
+    ends = [path if is_url(path) else os.path.abspath(path) for survey in surveys for path in survey.ends()]
+    root = PathList.of([os.path.dirname(path) for path in ends]).root if ends else None
+    report = Audit(root, reports, unreadable, list(_duplicates(surveys)))
+    if surveys and isinstance(files := surveys[0].base, ImageFiles):
+        if files.account is not None:
+            report.reading, report.left_out = list(files.account.notes), list(files.account.left_out)
+        try:
+            check_depth(files)
+        except PixelFormatError as error:
+            report.problems.append(str(error))
+    return report
 
 
 class _Survey:
@@ -113,7 +125,7 @@ class _Survey:
         for index in chunk:
             try:
                 pixels, mode = self._read(index)
-            except (OSError, ImportError, Image.DecompressionBombError) as error:
+            except (OSError, PixelFormatError, ImportError, Image.DecompressionBombError) as error:
                 sample = self.sample(index)
                 sample.path = sample.path or getattr(error, "path", None)  # Under a ConcatDataset, say.
                 self.unreadable[index] = Unreadable(**vars(sample), cause=getattr(error, "cause", str(error)))
@@ -139,8 +151,8 @@ class _Survey:
         if path is None:
             content = pixels.tobytes() + repr(pixels.shape).encode()
         else:
-            with open(path, "rb", buffering=0) as file:
-                content = file.read()
+            store = self.base.store if isinstance(self.base, ImageFiles) else None
+            content = Path(path).read_bytes() if store is None else store.read(path)
             with suppress(Exception):  # Read by a plug-in or by the user's loader.
                 mode = _stored_mode(content)
         self.hashes[index] = sha256(content).digest()
@@ -163,6 +175,11 @@ def _duplicates(surveys: list[_Survey]) -> Iterator[Duplicate]:
         for index in np.flatnonzero(repeated[start : start + len(survey.rows)]).tolist():
             groups.setdefault(group[start + index], []).append(survey.sample(index))
         start += len(survey.rows)
-    for copies in groups.values():
+    for found in groups.values():
+        # A file that is predicted on as well as trained on or tested is no copy of itself.
+        others = {one.path for one in found if one.split != "predict" and one.path}
+        copies = [one for one in found if one.split != "predict" or one.path not in others]
+        if len(copies) < 2:
+            continue
         splits, labels = {one.split for one in copies}, {one.label for one in copies} - {None}
         yield Duplicate(len(splits) > 1, len(labels) > 1, copies)

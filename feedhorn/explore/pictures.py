@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -14,8 +13,7 @@ from PIL import Image
 from torch.utils.data import IterableDataset, Subset
 
 from feedhorn.datasets import UnreadableImageError
-from feedhorn.engine.cache.memory import PixelCache
-from feedhorn.engine.pipeline.evaluation_recipe import kind
+from feedhorn.engine.cache.pixel_cache import PixelCache
 from feedhorn.explore.samples import (
     Reader,
     Steps,
@@ -23,13 +21,12 @@ from feedhorn.explore.samples import (
     require_indices,
     retransformed,
     steps_of,
+    undo_scaling,
     unpack,
-    view_steps,
     with_classes,
 )
 from feedhorn.explore.statistics import all_labels, count_labels
 from feedhorn.text import class_name, printable
-from feedhorn.transforms import inverse_normalization
 
 Tile = tuple[np.ndarray, str] | None
 _COLUMNS, _INCHES, _LARGEST, _NAMED_CLASSES = 8, 1.25, 512, 40
@@ -63,7 +60,7 @@ def show_augmentations(dataset: Any, classes: Sequence[str], index: int, count: 
         cause = reader.bad_files.get(error.path, error.cause)
         raise UnreadableImageError(error.path, f"{cause}. Choose another index.") from None
     groups: list[list[Tile]] = [[(_visible(originals, [])[0], "original")]]
-    for views, _ in _take(reader, Subset(dataset, [index] * count), count, cache=PixelCache()):
+    for views, _ in _take(reader, Subset(dataset, [index] * count), count, cache=PixelCache("memory")):
         titles = [f"view {number + 1}" if len(views) > 1 else "" for number in range(len(views))]
         groups.append(list(zip(_visible(views, steps), titles, strict=True)))
     return _grid(groups, class_name(label, classes))
@@ -112,10 +109,7 @@ def _visible(views: list[np.ndarray], steps: Steps) -> list[np.ndarray]:
     images = []
     for number, pixels in enumerate(views):
         if pixels.dtype != np.uint8:
-            for step in reversed(view_steps(steps, number)):
-                if kind(step) == "Normalize":
-                    pixels = inverse_normalization(step)(torch.tensor(pixels)).numpy()
-            pixels = np.nan_to_num(pixels)
+            pixels = np.nan_to_num(undo_scaling(pixels, steps, number))
             # Noise and erasing leave the range at a few pixels. An unknown scaling leaves it at many.
             if np.mean((pixels < -0.01) | (pixels > 1.01)) > 0.2:
                 pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)

@@ -4,8 +4,9 @@ import html
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
+from feedhorn.datasets.account import LeftOut
 from feedhorn.text import printable, some
 
 _CLASS_ROWS, _FINDINGS = 30, 20
@@ -51,10 +52,14 @@ class Audit:
     splits: dict[str, SplitReport]
     unreadable: list[Unreadable]
     duplicates: list[Duplicate]
+    problems: list[str] = field(default_factory=list)  # Faults of the set as a whole.
+    reading: list[str] = field(default_factory=list)  # Where the splits and the labels came from.
+    left_out: list[LeftOut] = field(default_factory=list)
 
     @property
     def faults(self) -> int:
-        return len(self.unreadable) + sum(found.across_splits or found.across_labels for found in self.duplicates)
+        leaks = sum(found.across_splits or found.across_labels for found in self.duplicates)
+        return len(self.problems) + len(self.unreadable) + leaks
 
     @property
     def ok(self) -> bool:
@@ -95,6 +100,11 @@ class Audit:
                 yield f"  {name:7}" + ", ".join(f"{value:.4f}" for value in values)
 
     def _findings(self) -> Iterator[str]:
+        if self.reading:
+            yield from ("", "How it was read", *(f"  {note}" for note in self.reading))
+        gone = [f"{self._short(one.path)}: {one.count:,} image(s) {one.reason}" for one in self.left_out]
+        yield from _section("Left out", gone)
+        yield from _section("Problems", self.problems)
         yield from _section("Unreadable files", [f"{self._name(bad)}: {bad.cause}" for bad in self.unreadable])
         kinds = {
             "Identical images in different splits": [one for one in self.duplicates if one.across_splits],
@@ -113,7 +123,10 @@ class Audit:
         return some([f"{self._name(copy)} ({copy.split}, {copy.label or 'unlabelled'})" for copy in ordered], 3)
 
     def _name(self, sample: Sample) -> str:
-        return sample.path.removeprefix(os.path.join(self.root or "", "")) if sample.path else f"sample {sample.index}"
+        return self._short(sample.path) if sample.path else f"sample {sample.index}"
+
+    def _short(self, path: str) -> str:
+        return path.removeprefix(os.path.join(self.root, "")) if self.root else path
 
 
 def _tally(counts: dict[str, int], limit: int) -> str:

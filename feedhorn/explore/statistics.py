@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedhorn.engine.pipeline.evaluation_recipe import kind
+from feedhorn.engine.pipeline.evaluation_recipe import shaping
+from feedhorn.engine.pipeline.flattening import step_name
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.known_datasets import source_of
 from feedhorn.engine.sources.wrappers import labels_of, unwrap
-from feedhorn.explore.samples import Reader, plain, require_indices, shaping, steps_of, unpack
+from feedhorn.explore.samples import Reader, plain, require_indices, steps_of, unpack
 from feedhorn.text import printable
 
 # Values summed at a time: few enough to stay in the processor's cache.
@@ -52,7 +53,7 @@ def statistics(dataset: Any, num_workers: int | None = None) -> Statistics:
     require_indices(dataset, "statistics()")
     dataset, reader, total = plain(dataset, shaping), Reader(), np.zeros((3, 1))
     source = source_of(unwrap(dataset)[0])
-    cropped = any(kind(step) == "CenterCrop" for step in steps_of(dataset)[-2:])
+    cropped = any(step_name(step) == "CenterCrop" for step in steps_of(dataset)[-3:-2])
     stacked = isinstance(source, Arrays) or (cropped and source is not None)
     # A few at a time where sizes differ, since each may be a whole photo.
     size, collate = (256 if isinstance(source, Arrays) else 32, None) if stacked else (8, list)

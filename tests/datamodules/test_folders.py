@@ -46,7 +46,8 @@ def test_other_sources_equal_the_folder(photos, source):
     else:
         module = ImageFolderDataModule(shutil.make_archive("photos", source, photos.parent, photos.name), **options)
     assert module.classes == list("abc")
-    assert_equal(run(module).seen, run(ImageFolderDataModule(photos, **options)).seen)
+    tasks = ["fit", "validate", "test"]
+    assert_equal(run(module, tasks).seen, run(ImageFolderDataModule(photos, **options), tasks).seen)
 
 
 @pytest.mark.parametrize("cache", ["memory", "disk", Path("pixels"), None], ids=str)
@@ -96,8 +97,9 @@ def test_bad_files_under_a_trainer(tmp_path, on_error):
     assert module.bad_files == list(map(str, bad)) and sum("Left out" in str(one.message) for one in reports) == 2
     assert set(model.ids("train")) == set(train[1:]) and model.ids("val") == val[1:] * 3
     assert len(model.ids("train")) == 3 * (18 if on_error == "replace" else 17)
+    listed = [*tmp_path.glob("*/*")], [-1 if path in bad else path.parent.name == "a" for path in tmp_path.glob("*/*")]
     with pytest.raises(UnreadableImageError, match="line up"):
-        trainer().predict(Recorder(), module)
+        trainer().predict(Recorder(), ImageFolderDataModule.from_files(*listed, on_error=on_error))
 
 
 def test_dogcat_downloads_once(server, tmp_path, monkeypatch):
@@ -106,6 +108,6 @@ def test_dogcat_downloads_once(server, tmp_path, monkeypatch):
     monkeypatch.setattr(dogcat_dataset, "SHA256", sha256(archive))
     module = DogCatDataModule(tmp_path / "pets", download=True, image_size=8)
     assert module.class_to_idx == {"cat": 0, "dog": 1} and str(module) and not server.requests
-    model = run(module, ["fit", "predict"])
+    model = run(module, ["fit"])
     assert pairs(model.seen["train"] + model.seen["val"]) == [(number, number % 2) for number in range(10)]
     assert len(server.requests) == 1

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from torch.utils.data import DataLoader
 
 from feedhorn.datasets import ImageFolder, UnreadableImageError, load_array, load_image
+from feedhorn.datasets.deep_images import PixelFormatError
 from tests.datasets.helpers import encode, noise, write
 
 PIXELS = noise(11, 17, 3)
@@ -166,7 +167,7 @@ def test_unreadable(tmp_path, function, content, cause):
 
 
 def test_the_error_crosses_from_a_worker(tmp_path):
-    batches = iter(DataLoader(ImageFolder(write(tmp_path, {"cat/a.jpg": b""})), num_workers=1))
+    batches = iter(DataLoader(ImageFolder(write(tmp_path, {"cat/a.jpg": b""}), classes=["cat"]), num_workers=1))
     with pytest.raises(UnreadableImageError, match=r"a\.jpg: the file is empty"):
         next(batches)
     assert not list(batches)
@@ -204,6 +205,10 @@ def test_real_files(real_data):
     for path in files + sorted((real_data / "imagenet").iterdir())[::4]:
         try:
             both(path)
+        except PixelFormatError as error:
+            assert path.suffix in (".tif", ".tiff") and (
+                "loader=" in str(error) or both(path, value_range="image").any()
+            )
         except UnreadableImageError:
             unreadable.add(path.name)
     certain = {"LICENSE.txt", "666.jpg", "cut_half.jpg", "truncated_jpeg.jpg"}

@@ -154,7 +154,7 @@ def test_every_name_is_found_once(tmp_path):
         "猫 [1] (ø).png",
         "j.png/k.png",
     ]
-    dataset = ImageFolder(write(tmp_path, under("one [a]", names)))
+    dataset = ImageFolder(write(tmp_path, under("one [a]", names)), classes=["one [a]"])
     assert list(dataset.paths) == [str(tmp_path / name) for name in sorted(under("one [a]", names))]
 
 
@@ -183,7 +183,7 @@ def test_classes_sets_an_order_or_a_subset(tmp_path):
         (under("train") + under("val") + under("valid"), None, "same split"),
         (under("val") + under("test"), None, "No training folder"),
         (["train/1.png", "test/2.png"], None, "holds 1.png.*from_csv"),
-        (["train/1.png", "test/2.png", "masks/1.png"], None, "split or a class"),
+        (["train/1.png", "test/2.png", "extra/1.png"], None, "split or a class"),
         (["a.dcm"], None, "root holds a.dcm. Expected <root>/<class>"),
         (["./"], None, "root holds nothing. Expected"),
         ([], None, "root does not exist. Expected"),

@@ -79,13 +79,13 @@ def test_each_kind_of_fault_is_found_and_no_file_is_touched(tmp_path):
 
 def test_a_repeat_becomes_a_fault_once_the_split_divides_it(tmp_path):
     write(tmp_path, ["a/1.png", "a/2.png"])
-    assert audit(tmp_path).ok
-    assert [found.across_splits for found in audit(tmp_path, val_split=1).duplicates] == [True]
+    assert audit(tmp_path, classes=["a"]).ok
+    assert [found.across_splits for found in audit(tmp_path, val_split=1, classes=["a"]).duplicates] == [True]
 
 
 def test_predict_is_audited_only_where_it_has_files_of_its_own(tmp_path, photos):
     assert list(audit(photos, val_split=3, test_split=3).splits) == ["train", "val", "test"]
-    report = audit(write(tmp_path, {"train/a/1.png": ONE, "test/1.png": TWO, "test/2.png": TWO}))
+    report = audit(write(tmp_path, {"train/a/1.png": ONE, "test/1.png": TWO, "test/2.png": TWO}), classes=["a"])
     assert report.splits["predict"].classes == {"a": 0, "unlabelled": 2} and report.ok
 
 
@@ -101,7 +101,7 @@ def test_arrays_are_compared_by_their_pixels():
 def test_other_datasets_are_read_through_their_items(tmp_path):
     report = VisionDataModule.from_datasets(Own(), Own()).audit(progress=False)
     assert report.splits["val"].classes == {"0": 4, "1": 2} and report.faults == 6
-    joined = ConcatDataset([ImageFolder(write(tmp_path, {"a/1.png": ONE, "a/2.png": b""}))])
+    joined = ConcatDataset([ImageFolder(write(tmp_path, {"a/1.png": ONE, "a/2.png": b""}), classes=["a"])])
     [bad] = VisionDataModule.from_datasets(joined, val_split=0).audit(progress=False).unreadable
     assert bad.path == str(tmp_path / "a" / "2.png")
 
@@ -119,7 +119,7 @@ def test_a_users_dataset_keeps_its_settings(photos):
 
 def test_an_image_above_the_limit_is_a_fault_and_not_the_end(tmp_path, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 25)
-    [bad] = audit(write(tmp_path, {"a/big.png": ONE, "a/small.png": PICTURE})).unreadable
+    [bad] = audit(write(tmp_path, {"a/big.png": ONE, "b/small.png": PICTURE})).unreadable
     assert bad.path.endswith("big.png") and "MAX_IMAGE_PIXELS" in bad.cause
 
 

@@ -21,7 +21,7 @@ def assert_statistics_of(found, images):
     "options",
     [
         {"normalize": True, "augment": True, "drop_last": True, "batch_size": 5, "sampler": {0: 9}},
-        {"train_transforms": T.Compose([T.ColorJitter(0.9), T.RandomInvert(1), NORMALIZED, T.RandomErasing(1)])},
+        {"train_transforms": T.Compose([T.ColorJitter(0.9), T.RandomInvert(0.9), NORMALIZED, T.RandomErasing(1)])},
         {"train_transforms": MultiView(NORMALIZED, 2), "num_workers": 0},
         {"preprocessor": DataPreprocessor([0.5] * 3, [0.2] * 3)},
     ],
@@ -37,7 +37,7 @@ def test_a_random_crop_is_centred(photos):
 
 def test_images_of_different_sizes_count_by_their_pixels(tmp_path):
     images = [noise(3, 5, 3) // 4, noise(17, 11, 3)]
-    write(tmp_path, {f"a/{number}.png": encode(image) for number, image in enumerate(images)})
+    write(tmp_path, {f"{number}/1.png": encode(image) for number, image in enumerate(images)})
     assert_statistics_of(ImageFolderDataModule(tmp_path, 0, train_transforms=NORMALIZED).statistics(), images)
 
 

@@ -16,16 +16,17 @@ def test_the_summary_gives_sizes_classes_transforms_and_paths(photos):
     lines = str(dm).splitlines()
     assert lines[:3] == ["ImageFolderDataModule", "  3 classes: a, b, c", "  batch size 5"]
     assert lines[3].startswith("  train: 18 images; partly per sample, from files")
-    assert lines[4] == "    RandomCrop (fused)" and lines[5].startswith("    jitter (per sample")
-    assert lines[7].startswith("  val: 6 images; fused") and lines[8] == "    ToTensor (fused)"
+    assert lines[4] == "    torchvision RandomCrop (fused)" and lines[5].startswith("    jitter (per sample")
+    assert lines[7].startswith("  val: 6 images; fused") and lines[8] == "    torchvision ToTensor (fused)"
     cells = re.findall(r"<td[^>]*>(.*?)</td>", dm._repr_html_())
-    assert cells[::4] == ["train", "val", "predict"] and cells[1::4] == ["18 images", "6 images", "6 images"]
+    assert cells[::4] == ["train", "val"] and cells[1::4] == ["18 images", "6 images"]
     assert cells[3].split("<br>") == [line.strip() for line in lines[4:7]]
 
 
 def test_views_and_streams_are_described():
     views = MultiView([[T.ToTensor()], [T.CenterCrop(2), T.ToTensor()]])
-    assert "view 1: ToTensor (fused)\n    view 2: CenterCrop, ToTensor (fused)" in str(tensors(train_transforms=views))
+    text = str(tensors(train_transforms=views)).replace("torchvision ", "")
+    assert "view 1: ToTensor (fused)\n    view 2: CenterCrop, ToTensor (fused)" in text
     assert "train: a stream; per sample" in str(VisionDataModule.from_datasets(Items(3)))
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from feedhorn.datasets.file_lists import _by_index, _by_name
+from feedhorn.datasets.class_labels import index_classes, tidy
 from feedhorn.datasets.image_files import ImageFiles, Layout, class_names
 from feedhorn.datasets.paths import PathList, composed
 from feedhorn.datasets.stores.protocol import ByteStore
@@ -105,7 +105,7 @@ def split_in(names: Iterable[str]) -> str | None:
 
 def _meaning(rows: Rows, label: Label) -> Label:
     if isinstance(label, str):
-        return composed(label)
+        return tidy(label)
     if rows.classes is None or label is None:
         return label
     if not 0 <= label < len(rows.classes):
@@ -136,9 +136,9 @@ def _class_map(splits: Mapping[str, Rows], chosen: list[str]) -> tuple[list[str]
     elif not everywhere:
         names, index = [], {}
     elif all(isinstance(meaning, int) for meaning in everywhere):
-        names, index = _by_index(everywhere, chosen)
+        names, index = index_classes(everywhere, chosen)
     else:
-        names, index = _by_name(set(meanings["train"].values()), chosen)
+        names, index = index_classes(set(meanings["train"].values()), chosen)
     return names, {
         split: {label: index[meaning] for label, meaning in found.items() if meaning in index}
         for split, found in meanings.items()

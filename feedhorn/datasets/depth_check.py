@@ -1,0 +1,60 @@
+"""Finding out, before a run, that a set's deep images would come out nearly blank."""
+
+from contextlib import suppress
+
+from PIL import Image
+
+from feedhorn.datasets.decode import UnreadableImageError, decode_image, opened
+from feedhorn.datasets.deep_images import PixelFormatError, deep_values, finite_range, white_of
+from feedhorn.datasets.image_files import ImageFiles
+from feedhorn.text import printable
+
+_MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm", ".pnm", ".jp2")
+# How many names are looked at, how many of those files are opened, and how many deep ones are decoded.
+_NAMES, _HEADERS, _DECODED = 2048, 64, 16
+_SMALL_PART = 0.25
+_GOLDEN = 0.6180339887498949
+
+
+def check_depth(files: ImageFiles) -> None:
+    """Raise if a fixed sample of the files needs `value_range` or `loader`, and neither is set."""
+    if files.loader is not None or files.value_range is not None:
+        return
+    sample = _sample(files)
+    ranges: dict[int, dict[str, tuple[float, float]]] = {}
+    for path in sample:
+        if sum(map(len, ranges.values())) == _DECODED:
+            break
+        with suppress(UnreadableImageError, Image.DecompressionBombError):  # loading reports these, or skips them
+            content = None if files.store is None else files.store.read(path)
+            with opened(path, content) as (image, stream):
+                if not (white := white_of(image)):
+                    continue
+                low, high = ranges.setdefault(white, {})[path] = finite_range(deep_values(image, stream))
+            if low < 0 or high > white:
+                decode_image(path, content)  # raises, unless rounding is all that is clipped
+    for white, found in ranges.items():
+        if len(found) > 1 or len(sample) == 1:  # one dark frame says nothing about a set
+            _check_use(found, white)
+
+
+def _sample(files: ImageFiles) -> list[str]:
+    """Steps of the golden ratio, so that any first few are spread over the whole set."""
+    rows = dict.fromkeys(int(step * _GOLDEN % 1 * len(files)) for step in range(min(_NAMES, 3 * len(files))))
+    return [path for row in rows if (path := files.paths[row]).lower().endswith(_MAY_BE_DEEP)][:_HEADERS]
+
+
+def _check_use(ranges: dict[str, tuple[float, float]], white: int) -> None:
+    # A hot pixel in a few of the files does not make the others any brighter.
+    usual = sorted(ranges, key=lambda path: ranges[path][1])[: len(ranges) - len(ranges) // 5]
+    low, high = min(ranges[path][0] for path in usual), ranges[usual[-1]][1]
+    flat = all(least == most for least, most in ranges.values())
+    if 0 < (high if flat else high - low) <= _SMALL_PART * white:
+        raise PixelFormatError(
+            printable(
+                f"Of {len(ranges)} deep images sampled, {len(usual)} use only {low:g} to {high:g} of their type's 0 to "
+                f"{white}, and would come out nearly blank; one is {usual[-1]}. Pass the range that the data can take, "
+                f'such as value_range=(0, 4095) for 12 bits; or value_range="image" for each image\'s own; or '
+                f"value_range=(0, {white}) to keep them as they are."
+            )
+        )

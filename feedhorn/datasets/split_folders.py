@@ -1,0 +1,130 @@
+"""Whether a folder's subfolders are splits, classes or wrappers."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from feedhorn.datasets.account import Account
+from feedhorn.datasets.paths import composed
+from feedhorn.datasets.split_names import name_splits, split_name
+from feedhorn.datasets.walk import Folder, split_of
+from feedhorn.text import printable
+
+EXPECTED = "Expected <root>/<class>/<image> or <root>/{train,val,test}/<class>/<image>, in a folder or an archive."
+
+
+def split_folders(top: Folder, chosen: Collection[str], account: Account, flat: bool = False) -> dict[str, Folder]:
+    """Return the subfolders by split, or nothing if they are classes. With `flat`, no folder is a class."""
+    named = _named(top, chosen, flat)
+    if not named or any(composed(folder.name) in chosen for folder in named):
+        return {}
+    splits = {split: folder for folder, split in named.items()}
+    rest = [folder for folder in top.folders if folder not in named and folder.has_images()]
+    if rest:
+        # Beside other images, "train" is a split if it is divided into classes and another split is there.
+        train = splits.get("train")
+        if train is None or any(composed(folder.name) in chosen for folder in rest) or (flat and len(splits) == 1):
+            return {}
+        if not (chosen or flat or (train.folders and len(splits) > 1)):
+            if len(splits) == 1 and (train.images or not train.folders or len(rest) > 1):
+                return {}
+            raise _split_or_class(top, train)
+    if len(splits) < len(named):
+        raise ValueError(
+            f"{top.describe()}: two of these folders name the same split. Keep one, or pass a list to from_files. "
+            f"If they are classes, pass {classes_line(top, top.folders)}."
+        )
+    if "train" not in splits:
+        raise FileNotFoundError(f"No training folder: {top.describe()}. {EXPECTED}")
+    for folder in rest:
+        account.leave_out(folder.path, folder.count(), "in a folder that is not train, val or test")
+    leave_out_loose(top, account)
+    return splits
+
+
+def _named(top: Folder, chosen: Collection[str], flat: bool) -> dict[Folder, str]:
+    """The subfolders that their names and their content mark as splits."""
+    named = {folder: split for folder in top.folders if (split := split_of(folder.name))}
+    filled = [folder for folder in top.folders if folder in named or folder.has_images()]
+    hinted = {f: found.split for f in filled if (found := split_name(f.name)) and found.split not in named.values()}
+    sure = name_splits([folder.name for folder in (*named, *hinted)])
+    named |= {folder: split for folder, split in hinted.items() if folder.name in sure}
+    doubtful = {folder: split for folder, split in hinted.items() if split not in named.values()}
+    every = named | doubtful
+    train = next((folder for folder, split in every.items() if split == "train"), None)
+    if not doubtful or train is None or len(set(every.values())) < 2:
+        return named
+    # `test_tube` is a class beside `bus`, but `test_final` is a split beside a `train` that is divided as it is.
+    rest, classes = [folder for folder in filled if folder not in every], inner_names(train)
+    alike = len(classes) > 1 and any(classes & inner_names(folder) for folder in every if folder is not train)
+    if len(named) > 1 or (not rest and (flat or alike or (train in named and classes))):
+        return every
+    if len(classes) > 1 and not any(len(inner_names(folder)) > 1 for folder in rest):
+        if not chosen:
+            raise _split_or_class(top, train)
+        if not classes.isdisjoint(chosen):
+            return every
+    return named
+
+
+def _split_or_class(top: Folder, train: Folder) -> ValueError:
+    inner = unwrapped(train, ())
+    as_split = f"pass {classes_line(inner, inner.folders)}" if inner.folders else f"pass {printable(train.path)} itself"
+    return ValueError(
+        f"{top.describe()}: {train.name!r} could be a split or a class.\n"
+        f"  If it is a split, {as_split}.\n  If it is a class, pass {classes_line(top, top.folders)}."
+    )
+
+
+def refuse_two_levels(split: Folder) -> None:
+    """Raise if the subfolders hold the same subfolders, as folds, sites and patients do, and as classes may."""
+    filled = [folder for folder in split.folders if folder.has_images()]
+    inner = [inner_names(folder) for folder in filled]
+    usual, count = Counter(inner).most_common(1)[0]
+    same = len(usual) > 1 and count > max(1, len(filled) / 2)
+    # Names that differ only in their numbers, such as fold_0 and fold_1, need less to be in doubt.
+    series = len({"".join(filter(str.isalpha, folder.name)).lower() for folder in filled}) == 1
+    shared = [name for name, times in Counter(name for names in inner for name in names).items() if times > 1]
+    every = frozenset[str]().union(*inner)
+    if same or (series and all(inner) and len(every) > 1 and 2 * len(shared) >= len(every)):
+        first = unwrapped(max(filled, key=lambda folder: len(inner_names(folder))), ())
+        inner_line = f"classes={sorted(every)}" if len(every) <= 20 else classes_line(first, first.folders)
+        if every.issuperset(composed(folder.name) for folder in filled) or len(every) > max(20, len(first.folders)):
+            inner_line = "label_from=lambda path: path.parent.name"
+        raise ValueError(
+            f"{split.describe()}, and {first.describe()}, as others do. Either level could be the classes.\n"
+            f"  For the outer one, pass {classes_line(split, filled)}.\n  For the inner one, pass {inner_line}."
+        )
+
+
+def classes_line(parent: Folder, folders: list[Folder]) -> str:
+    """The argument that makes these folders the classes."""
+    if len(folders) <= 20:
+        return f"classes={sorted(composed(folder.name) for folder in folders)}"
+    return f"classes=sorted(p.name for p in Path({parent.path!r}).glob('[!.]*') if p.is_dir())"
+
+
+def inner_names(folder: Folder) -> frozenset[str]:
+    return frozenset(composed(inner.name) for inner in unwrapped(folder, ()).folders)
+
+
+def wraps(folder: Folder, classes: Collection[str]) -> bool:
+    """Whether the only subfolder is one that unzipping added, and not a class."""
+    if len(folder.folders) != 1:
+        return False
+    inner = folder.folders[0]
+    if inner.images and len(inner.folders) == 1 and not inner.folders[0].folders:  # one class with a subfolder
+        return False
+    return bool(inner.folders) and composed(inner.name) not in classes
+
+
+def unwrapped(folder: Folder, classes: Collection[str], account: Account | None = None) -> Folder:
+    while wraps(folder, classes):
+        if account is not None:
+            leave_out_loose(folder, account)
+        folder = folder.folders[0]
+    return folder
+
+
+def leave_out_loose(folder: Folder, account: Account) -> None:
+    if folder.images:
+        account.leave_out(folder.path_of(folder.images[0]), len(folder.images), "in no class folder")
