@@ -23,6 +23,7 @@ from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 from feedhorn.engine.pipeline.stored_recipe import from_plain, to_plain
 from feedhorn.transforms import DataPreprocessor, imagenet_normalization
 from tests.engine.helpers import SIZES, compile_steps, difference, fused, fused_with_parameters, noise, picture, pil
+from tests.engine.random_steps.timm_steps import mixed, replayed
 from tests.engine.test_distributions import COUNT, assert_alike, assert_same_frequencies, theirs
 
 NORMALIZE = imagenet_normalization()
@@ -100,14 +101,6 @@ def test_evaluation_pipelines_are_fused_and_are_their_own_evaluation_recipe(tran
         assert difference(each(image), transform(image)).max() == 0
 
 
-def replayed(image, effect, amount, resample, fill):
-    if effect == Effect.NOTHING:
-        return image
-    name = Effect(effect).name.lower()
-    arguments = () if name in ("auto_contrast", "equalize") else [int(amount) if amount.is_integer() else amount]
-    return getattr(auto_augment, name)(image, *arguments, resample=resample, fillcolor=fill)
-
-
 @channel_counts
 @pytest.mark.parametrize("name", auto_augment.NAME_TO_OP)
 def test_each_operation_of_timms_policies(name, channels):
@@ -119,7 +112,7 @@ def test_each_operation_of_timms_policies(name, channels):
     for ours, pixels, effect, amount, warp in zip(
         results, arrays, *(row[0].tolist() for row in parameters), strict=True
     ):
-        found = difference(ours, replayed(pil(pixels), effect, amount, methods[warp], fill))
+        found = difference(ours, replayed(pil(pixels), [effect], amount, methods[warp], fill))
         assert found.max() <= (effect <= Effect.ROTATE and methods[warp] > 0)
 
 
@@ -179,9 +172,7 @@ def test_the_rounds_of_a_policy_run_in_order():
     step, arrays = auto_augment.rand_augment_transform("rand-n4-p1", {"interpolation": 0}), pictures(3, 8)
     results, (effects, amounts, _) = fused_with_parameters(step, arrays)
     for ours, image, names, values in zip(results, map(pil, arrays), effects.T, amounts.T.tolist(), strict=True):
-        for effect, amount in zip(names, values, strict=True):
-            image = replayed(image, effect, amount, 0, (128,) * 3)
-        assert difference(ours, image).max() == 0
+        assert difference(ours, replayed(image, names, values, 0, (128,) * 3)).max() == 0
 
 
 @pytest.mark.parametrize("config", ["augmix-m9", "augmix-m9-w2-d2-b1"])
@@ -191,14 +182,11 @@ def test_timms_augmix_mixes_as_timm_does(config):
     depths = np.concatenate([(effects != Effect.NOTHING).sum(axis=0) for effects, _, _ in drawn(step)[2]])
     assert np.bincount(depths)[1:] / len(depths) == pytest.approx([0, 1] if step.blended else [1 / 3] * 3, abs=0.02)
     for number, (ours, pixels) in enumerate(zip(results, arrays, strict=True)):
-        copies = []
-        for effects, amounts, _ in chains:
-            copies.append(pil(pixels))
-            for effect, amount in zip(effects[:, number], amounts[:, number].tolist(), strict=True):
-                copies[-1] = replayed(copies[-1], effect, amount, 0, (128,) * 3)
-        replay = auto_augment.AugMixAugment([lambda _, copies=copies: copies.pop(0)], depth=1)
-        mix = replay._apply_blended if step.blended else replay._apply_basic
-        assert difference(ours, mix(pil(pixels), weights[:, number], shares[number])).max() <= 1
+        image = pil(pixels)
+        copies = [
+            replayed(image, effects[:, number], amounts[:, number], 0, (128,) * 3) for effects, amounts, _ in chains
+        ]
+        assert difference(ours, mixed(image, weights[:, number], shares[number], copies, step.blended)).max() <= 1
 
 
 def test_timms_random_resized_crop():

@@ -154,6 +154,13 @@ def _grayscale(program: Program, step: Any, num_output_channels: int) -> Program
     return replace(then(program, op, on_floats=program.channels == 1), channels=num_output_channels)
 
 
+@reads(Meaning(Role.COLOUR, keep), *v1_and_v2("RGB"))
+def _rgb(program: Program, step: Any) -> Program:
+    if program.channels not in (1, 3):
+        raise Unfusable(f"it is given {program.channels} channels")
+    return program if program.channels == 3 else _grayscale(program, step, 3)
+
+
 @reads(Meaning(Role.COLOUR, keep_if_p_is_1), *v1_and_v2("RandomGrayscale"))
 def _random_grayscale(program: Program, step: Any, p: float) -> Program:
     return then(program, sometimes(p, colour.Grayscale(program.channels, program.form is not Form.PIL)))
@@ -184,6 +191,5 @@ def _erasing(program: Program, step: Any, p: float, scale: Any, ratio: Any, valu
 
 
 understands(Meaning(Role.GEOMETRY, drop), *v1_and_v2("ElasticTransform"))
-understands(Meaning(Role.COLOUR, keep), *v1_and_v2("RGB"))
 understands(Meaning(Role.COLOUR, drop), *v1_and_v2("RandomChannelPermutation", "GaussianNoise"))
 understands(Meaning(Role.COLOUR, keep_if(lambda step: is_fixed(step.quality))), *v1_and_v2("JPEG"))
