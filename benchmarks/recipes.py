@@ -1,4 +1,4 @@
-"""Time the recipes of timm, lightly and torchvision against a stock DataLoader, and the plain crop against TurboLoader."""
+"""Time other libraries' recipes against a stock DataLoader, and the plain crop against TurboLoader."""
 
 import argparse
 import os

@@ -240,3 +240,31 @@ def test_v2_steps_are_fused_with_the_fill_that_they_use():
     step = v2.Pad(1, fill=7)
     step.fill = 200
     assert fuse(step, Program(3)).ops[0].fill == (7,) == (np.asarray(step(PHOTO))[0, 0, 0],)
+
+
+class Twice:
+    def __init__(self, transform):
+        self.transform = transform
+
+    def __call__(self, image):
+        return self.transform(image), self.transform(image)
+
+
+def to_rgb(image):
+    return image.convert("RGB")
+
+
+def to_grey(image):
+    return image.convert("L")
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+@pytest.mark.parametrize("convert", [[to_rgb], [T.Lambda(to_rgb)], [to_grey, to_rgb]])
+def test_wrappers_and_conversions_of_mode_are_seen_through(convert, mode):
+    image, train = PHOTO.convert(mode), Twice(T.Compose([T.RandomCrop(9), *convert, *FINISH]))
+    expected, recipe = T.Compose([T.CenterCrop(9), *convert, *FINISH])(image), evaluation_recipe(DEFAULT, train)
+    assert torch.equal(recipe(image), expected) and torch.equal(stored(recipe)(image), expected)
+    assert normalizes(train) and moves_pixels(train)
+    views = for_preprocessor(Twice(recipe), PREPROCESSOR, True)(image)
+    assert type(views) is tuple and views[1].dtype == torch.uint8
+    torch.testing.assert_close(PREPROCESSOR.normalize(torch.stack(views)), torch.stack([expected] * 2))

@@ -15,10 +15,11 @@ from feedhorn.engine.pipeline.understanding import (
     reading,
     role_of,
     seen_through,
+    several_views,
     takes_whole_sample,
 )
 from feedhorn.text import printable
-from feedhorn.transforms import DataPreprocessor, MultiView, inverse_normalization
+from feedhorn.transforms import DataPreprocessor, inverse_normalization
 from feedhorn.transforms.composing import CheckUnitRange, Steps
 
 _UNIT = Levels().as_floats(divide=True)
@@ -81,9 +82,7 @@ def _deferred(shared: list[Step], own: list[Step], preprocessor: DataPreprocesso
     steps = shared + own
     if own and (views := views_of(own[-1])):
         pipelines = [_deferred(steps[:-1], seen_through(view), preprocessor, as_bytes) for view in views.pipelines]
-        several = MultiView(pipelines)
-        several.container = views.container
-        return [*own[:-1], several]
+        return [*own[:-1], several_views(pipelines, views.container)]
     if places := _normalisations(steps):
         _require_same_statistics(steps, preprocessor)
         place = places[-1]

@@ -1,13 +1,16 @@
 """Questions about a pipeline that the registered meanings of its steps answer."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from torchvision.transforms import v2
+from torchvision.transforms import Grayscale, v2
 
 from feedhorn.engine.pipeline.flattening import flatten, library_of, views_of
 from feedhorn.engine.pipeline.readers.meaning import Levels, Meaning, NotUnderstood, Role, Step
 from feedhorn.engine.pipeline.readers.registry import MISREAD, meaning_of
+from feedhorn.engine.pipeline.wrapper_probe import look_through
+from feedhorn.transforms import MultiView
 from feedhorn.transforms.composing import Steps
 
 SCALING = {Role.CONVERSION, Role.NORMALISATION}
@@ -64,8 +67,35 @@ def choice_in_evaluation(step: Step, pipelines: Sequence[Step], weights: Sequenc
 
 
 def seen_through(transform: Step) -> list[Step]:
-    """The steps of a pipeline, to be read rather than run: a transparent wrapper gives way to the steps in it."""
-    return flatten(transform)
+    """The steps of a pipeline, with each wrapper that only passes the image on replaced by what it stands for."""
+    found = []
+    for step in flatten(transform):
+        inside = _stands_for(step)
+        found += [step] if inside is None else seen_through(inside)
+    return found
+
+
+def _stands_for(wrapper: Step) -> Step | None:
+    """A pipeline that does what `wrapper` does, to a grey image and to a colour one."""
+    on_colour = look_through(wrapper, channels=3)
+    on_grey = on_colour and look_through(wrapper, channels=1)
+    if not (on_colour and on_grey and len(on_colour.views) == len(on_grey.views)):
+        return None
+    views = []
+    for colour, grey in zip(on_colour.views, on_grey.views, strict=True):
+        colour, grey = colour.transforms, grey.transforms
+        # The two differ by the Grayscale steps that stand for a `convert` which changes the mode.
+        for_colour, for_grey = [s for s in colour if s not in grey], [s for s in grey if s not in colour]
+        if any(type(step) is not Grayscale for step in for_colour + for_grey):
+            return None
+        views.append(Steps(colour if for_colour else [v2.RGB() if step in for_grey else step for step in grey]))
+    return views[0] if on_colour.container is None else several_views(views, on_colour.container)
+
+
+def several_views(pipelines: Sequence[Step], container: Callable[[list[Any]], Any]) -> MultiView:
+    step = MultiView(pipelines)
+    step.container = container
+    return step
 
 
 def role_of(step: Step) -> Role | None:

@@ -54,8 +54,8 @@ def resized_crop(rng, program):
 
 def keep_ratio(rng, program):
     def resize(image, drawn, interpolation):
-        size = drawn.of(fitting.ResizeKeepRatio)[0][0].tolist()
-        assert chance or size == step.get_params(image, step.size, step.longest)
+        jittered = drawn.of(fitting.JitteredResize)
+        size = jittered[0][0].tolist() if jittered else step.get_params(image, step.size, step.longest)
         return functional.resize(image, size, interpolation)
 
     chance, size = rng.choice([0, 0.7]), (rng.randint(8, 30), rng.randint(8, 30))

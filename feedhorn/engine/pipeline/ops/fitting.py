@@ -64,10 +64,8 @@ class ResizeKeepRatio(Op):
     method: int
     cacheable = True
 
-    def draw(self, rng: Draws, sizes: Ints) -> tuple[Ints]:
-        return (self._scaled(sizes, np.ones(2)),)
-
-    def apply(self, images: Images, sizes: Ints) -> None:
+    def apply(self, images: Images, sizes: Ints | None = None) -> None:
+        sizes = self._scaled(images.sizes, np.ones(2)) if sizes is None else sizes
         images.require(sizes.min(axis=1) > 0, "ResizeKeepRatio must leave a pixel on each side")
         images.resize(sizes, self.method)
 
