@@ -1,7 +1,8 @@
-"""This process's share of the machine, under a container's or a job scheduler's limits."""
+"""This process's share of the machine, under a container's, a launcher's or a job scheduler's limits."""
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,13 @@ import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+
+# A limit and its use, in versions 2 and 1 of control groups. Past `memory.high` a process is slowed to a crawl.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current"),
+    ("memory.high", "memory.current"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+)
 
 
 def _groups(controller: str) -> Iterator[Path]:
@@ -25,33 +33,63 @@ def _words(folder: Path, *names: str) -> list[str]:
     return [word for name in names if (folder / name).exists() for word in (folder / name).read_text().split()]
 
 
+def _variable(*names: str) -> int:
+    """The first of these that is set, or 0. Slurm writes lists such as "8(x2),4", whose first number is the largest."""
+    return next((int(found[0]) for name in names if (found := re.match(r"\d+", os.environ.get(name, "")))), 0)
+
+
+def _slurm_tasks() -> int:
+    """The tasks that Slurm has started on this node. It is 0 in a batch script itself, which has all their cores."""
+    if os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ:
+        return 0
+    known = _variable("SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE")
+    return known or math.ceil(_variable("SLURM_NTASKS") / (_variable("SLURM_NNODES") or 1))
+
+
+def ranks_here(local_ranks: int = 1) -> int:
+    """How many ranks share this machine. Outside a Trainer, only the launcher knows."""
+    return max(local_ranks, _variable("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"), _slurm_tasks())
+
+
 def cores(local_ranks: int = 1) -> int:
-    """The cores that this process may use, divided among the node's ranks."""
-    total = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
+    """This rank's share of the cores."""
+    total, ranks, tasks = os.cpu_count() or 1, ranks_here(local_ranks), _slurm_tasks()
+    # Slurm may bind a task to cores of its own, or grant it some without binding. Only its own ranks share those.
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
+    if tasks:
+        own = min(own, _variable("SLURM_CPUS_PER_TASK") or own)
+    total = min(total, _variable("SLURM_CPUS_ON_NODE") or total)
     for folder in _groups("cpu"):
         with suppress(OSError, ValueError):  # No quota here.
             quota, period = map(int, _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
             if quota > 0:
                 total = min(total, math.ceil(quota / period))
-    # Slurm binds each task to cores of its own, which need no dividing.
-    own = allowed <= int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) and int(os.environ.get("SLURM_NTASKS", 1)) > 1
-    return max(1, min(allowed if own else allowed // local_ranks, total // local_ranks))
+    return max(1, min(own // math.ceil(ranks / max(tasks, 1)), total // ranks))
 
 
 def available_memory() -> int:
-    """The bytes that can still be taken without swapping or passing a limit."""
+    """The bytes that this machine's ranks can still take between them, without swapping or passing a limit."""
     available = int(psutil.virtual_memory().available)
     for folder in _groups("memory"):
-        with suppress(OSError, ValueError):  # No limit here.
-            files = "memory.max", "memory.current", "memory.limit_in_bytes", "memory.usage_in_bytes"
-            limit, used = map(int, _words(folder, *files))
-            words = _words(folder, "memory.stat")
-            statistics = dict(zip(words[::2], words[1::2], strict=True))
-            reclaimable = int(statistics.get("total_inactive_file", statistics.get("inactive_file", 0)))
-            available = min(available, limit - used + reclaimable)
+        for files in _MEMORY_FILES:
+            with suppress(OSError, ValueError):  # No limit here.
+                limit, used = map(int, _words(folder, *files))
+                words = _words(folder, "memory.stat")
+                statistics = dict(zip(words[::2], words[1::2], strict=True))
+                reclaimable = int(statistics.get("total_inactive_file", statistics.get("inactive_file", 0)))
+                available = min(available, limit - used + reclaimable)
     # Slurm may enforce its limit, in MiB, by polling and not through a control group.
-    granted = int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
-    if granted := int(os.environ.get("SLURM_MEM_PER_NODE", granted)):
-        available = min(available, (granted << 20) - psutil.Process().memory_info().rss)
+    if granted := _variable("SLURM_MEM_PER_NODE") or _variable("SLURM_MEM_PER_CPU") * _variable("SLURM_CPUS_ON_NODE"):
+        available = min(available, (granted << 20) - psutil.Process().memory_info().rss * ranks_here())
     return max(0, available)
+
+
+def memory_share(local_ranks: int = 1) -> int:
+    """The bytes that this rank can still take. `ulimit -v` and `ulimit -d` hold for each process by itself."""
+    share, process = available_memory() // ranks_here(local_ranks), psutil.Process()
+    if hasattr(process, "rlimit"):
+        used = process.memory_info()
+        for kind, taken in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                share = min(share, limit - taken)
+    return max(0, share)

@@ -1,132 +1,108 @@
-"""The pixel cache on disk.
+"""The cache that lasts, which every rank and every later run reads."""
 
-Each writing process appends to a file of its own, so no process waits for another and nothing is ever overwritten. A
-file is a run of images, each a header and then its bytes. A header is keyed by the image's path, size and times, so an
-edited image misses. A reader stops at the first header that is damaged or whose bytes are not all there.
-"""
-
-import logging
-import mmap
 import os
-import shutil
-import struct
-import threading
-import uuid
-import weakref
-import zlib
-from collections.abc import Sequence
 from contextlib import suppress
-from hashlib import blake2b
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
 
-from feedhorn.engine.cpu.buffers import address, memory_at
+from feedhorn.datasets.jpeg import Reduction, jpeg_size
+from feedhorn.engine.cache.disk_format import Stored, entries_in, folder_of, header, key_of, name_record
+from feedhorn.engine.cache.disk_writer import DiskWriter
+from feedhorn.engine.cache.housekeeping import RECIPE, size_of, sweep
+from feedhorn.engine.cache.pixel_file import PixelFile
+from feedhorn.engine.cache.stamps import NO_FILE
+from feedhorn.engine.cache.store import POSITION, SCALE, STAMP, Store, scale_of
+from feedhorn.engine.cpu.buffers import memory_at
 from feedhorn.engine.cpu.kernels.table import Ints
-
-FORMAT = "pixels-v1"
-# The key, the length in bytes, the height, the width, and whether the cacheable steps are applied; then their CRC-32.
-_FIELDS = struct.Struct("<16sQIII")
-_HEADER = struct.Struct(f"<{_FIELDS.size}sI")
-# Left for checkpoints and logs.
-_KEEP_FREE = 1 << 30
-_MISSING = (0, 0, 0, 0)
-
-log = logging.getLogger("feedhorn")
+from feedhorn.engine.machine import available_memory
+from feedhorn.engine.sources.files import Files
 
 
-class _Writer:
-    """One process's file. It is never reopened: if it is deleted, what is written meanwhile is merely lost."""
+class DiskStore(Store):
+    """The other arguments are those of `DiskWriter`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / f"{uuid.uuid4().hex}.pixels"
-        self.stream: BinaryIO | None = None
-        self._lock = threading.Lock()
-        self._failed = False
+    def __init__(self, source: Files, recipe: str, root: Path, cap: int | None, began: float) -> None:
+        super().__init__(source, forks=False)
+        self._recipe, self._root, self._cap, self._began = recipe, root, cap, began
+        self._folder, self._size = folder_of(root, recipe), 0
+        self._stored: dict[bytes, tuple[int, Stored]] = {}  # With the number of the file.
+        self._read_to: dict[Path, tuple[int, int]] = {}  # The file's number, and where its next header is.
+        self._written: set[bytes] = set()
+        self._writers: dict[int, DiskWriter] = {}
 
-    def append(self, header: bytes, pixels: Any) -> None:
-        with self._lock:
-            if self._failed:
-                return
-            try:
-                if self.stream is None:
-                    self.path.parent.mkdir(parents=True, exist_ok=True)
-                    # Unbuffered, or a forked child could flush the parent's bytes a second time.
-                    self.stream = open(self.path, "xb", buffering=0)  # noqa: SIM115
-                    weakref.finalize(self, self.stream.close)
-                if shutil.disk_usage(self.path.parent).free < _KEEP_FREE + len(pixels):
-                    raise OSError("the disk is nearly full")
-                if any(self.stream.write(part) < len(part) for part in (header, pixels)):
-                    raise OSError("the disk is full")
-            except OSError as error:
-                self._failed = True
-                if not isinstance(error, FileNotFoundError):  # Deleting the cache is allowed.
-                    log.warning("The pixel cache in %s stops growing: %s.", self.path.parent, error)
-
-
-class DiskStore:
-    """See `feedhorn.engine.cache.memory.Store`."""
-
-    def __init__(self, root: Path, paths: Sequence[str], recipe: str) -> None:
-        self._folder = root / FORMAT / blake2b(recipe.encode(errors="surrogatepass"), digest_size=12).hexdigest()
-        self._paths = paths
-        self._entries: dict[bytes, tuple[int, ...]] = {}
-        self._keys: dict[int, bytes] = {}  # Of misses, as they were before the file was read.
-        self._read_to: dict[Path, int] = {}
-        self._maps: list[Any] = []
-        self._writers: dict[int, _Writer] = {}
-
-    def refresh(self) -> None:
+    def begin(self, reduction: Reduction | None, count: int) -> bool:
         """Take in what any process has added since the last time."""
-        self._writers = {pid: w for pid, w in self._writers.items() if w.stream is None or w.path.exists()}
-        self._entries = {key: entry for key, entry in self._entries.items() if entry is not _MISSING}
-        for path in self._folder.glob("*.pixels"):
-            with suppress(OSError, ValueError):  # Deleted, or still empty.
+        if size_of(self._folder.glob("*.pixels")) != self._size:  # An entry that dies is written anew.
+            sweep(self._folder.glob("*.pixels"))
+        paths = sorted(self._folder.glob("*.pixels"))
+        self._size = size_of(paths)
+        if not set(paths) >= set(self._read_to):
+            return False  # The space of a deleted file is freed only when it is closed.
+        self._writers = {pid: writer for pid, writer in self._writers.items() if not writer.lost}
+        self._written = set()
+        with suppress(OSError):  # A cache may be read-only.
+            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._folder / RECIPE).write_text(self._recipe, "utf-8", "backslashreplace")
+        for path in paths:
+            with suppress(OSError):  # Deleted since.
                 self._read(path)
+        direct = self._size > available_memory() // 2
+        for file in self.files.values():
+            file.direct = direct
+        self.recheck()
+        return True
 
     def _read(self, path: Path) -> None:
-        position, found = self._read_to.get(path, 0), {}
-        with open(path, "rb", buffering=0) as stream:
-            end = os.fstat(stream.fileno()).st_size
-            while position + _HEADER.size <= end:
-                stream.seek(position)
-                fields, checksum = _HEADER.unpack(stream.read(_HEADER.size))
-                key, size, *shape = _FIELDS.unpack(fields)
-                if zlib.crc32(fields) != checksum or position + _HEADER.size + size > end:
-                    break
-                found[key] = position + _HEADER.size, shape
-                position += _HEADER.size + size
-            if found:
-                self._maps.append(
-                    np.frombuffer(mmap.mmap(stream.fileno(), position, access=mmap.ACCESS_READ), np.uint8)
-                )
-                start = address(self._maps[-1])
-                self._entries.update({key: (start + offset, *shape) for key, (offset, shape) in found.items()})
-                self._read_to[path] = position
+        number, position = self._read_to.get(path, (len(self.files) + 1, 0))
+        if number not in self.files:
+            self.files[number] = PixelFile(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), str(path))
+        for key, stored in entries_in(self.files[number], position):
+            if stored.size == stored.height * stored.width * self.source.channels > 0:
+                self._stored[key] = number, stored
+            position = stored.offset + stored.size
+        self._read_to[path] = number, position
 
-    def find(self, rows: Ints) -> Ints:
-        return np.array([self._find(row) for row in rows.tolist()], np.int64)
+    def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
+        entries = super().find(rows, reduction)
+        missing = np.flatnonzero((entries[:, POSITION] == 0) & (rows < len(self._table)))
+        if len(missing) and self._stored:
+            stamps = entries[missing, STAMP].tolist()
+            for place, path, stamp in zip(missing.tolist(), self.paths_of(rows[missing]), stamps, strict=True):
+                entries[place, : SCALE + 1] = self._look_up(path, stamp, reduction) or 0
+            self._publish(rows[missing], entries[missing])
+        return entries
 
-    def _find(self, row: int) -> tuple[int, ...]:
-        path = self._paths[row]
-        try:
-            status = os.stat(path)
-        except OSError:
-            return _MISSING  # The decoder will say what is wrong.
-        stamp = f"\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
-        key = blake2b(os.fsencode(path) + stamp, digest_size=16).digest()
-        if key not in self._entries:
-            self._keys[row] = key
-        return self._entries.get(key, _MISSING)
+    def _look_up(self, path: str, stamp: list[int], reduction: Reduction | None) -> tuple[int, ...] | None:
+        scale = scale_of(reduction)
+        found = self._stored.get(key_of(path, stamp, scale)) if reduction else None
+        if found is None and (found := self._stored.get(key_of(path, stamp))):
+            # These pixels come from a decoding at full size. Their own size is the photo's, unless steps have run.
+            stored = found[1]
+            if not stored.planar and not Reduction.concerns(stored.height, stored.width):
+                scale = 0
+            elif reduction and (size := self._photo_size(path, stored)) and reduction.factor(*size) > 1:
+                return None
+        if found is None:
+            return None
+        number, stored = found
+        return stored.offset, stored.height, stored.width, stored.planar, number, scale
 
-    def room(self, row: int, size: int) -> None:
-        return None
+    def _photo_size(self, path: str, stored: Stored) -> tuple[int, int] | None:
+        return jpeg_size(path) if stored.planar else (stored.height, stored.width)
 
-    def put(self, row: int, entry: tuple[int, int, int, int], size: int) -> int:
-        if key := self._keys.pop(row, None):
-            self._entries.setdefault(key, _MISSING)  # Written once, though it is drawn again in this epoch.
-            fields = _FIELDS.pack(key, size, *entry[1:])
-            writer = self._writers.get(os.getpid()) or self._writers.setdefault(os.getpid(), _Writer(self._folder))
-            writer.append(_HEADER.pack(fields, zlib.crc32(fields)), memory_at(entry[0], size))
-        return 0
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, seconds: float) -> None:
+        writer = self._writers.get(os.getpid()) or self._writers.setdefault(
+            os.getpid(), DiskWriter(self._root, self._folder, self._cap, self._began)
+        )
+        if writer.stopped:
+            return
+        listed, local = rows < len(self._table), self.source.store is None
+        for path, entry in zip(self.paths_of(rows[listed]), entries[listed].tolist(), strict=True):
+            (start, height, width, planar), stamp = entry[:4], entry[STAMP]
+            key = key_of(path, stamp, scale_of(reduction) if reduction and (entry[SCALE] or planar) else 0)
+            if stamp[0] != NO_FILE and key not in self._written:
+                self._written.add(key)
+                size = height * width * self.source.channels
+                name = name_record(path, stamp) if local else b""
+                writer.append(header(key, size, height, width, planar), memory_at(start, size), name)

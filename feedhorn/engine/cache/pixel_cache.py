@@ -1,15 +1,35 @@
 """The pixel cache, as users set it."""
 
+import itertools
 import os
+import time
+import weakref
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedhorn.datasets.storage import absolute, cache_home
-from feedhorn.engine.cache import memory
+from feedhorn.datasets import PathList
+from feedhorn.datasets.jpeg import Reduction
+from feedhorn.engine.cache.budgets import Budget, memory_budget, scratch_budget, scratch_folder
+from feedhorn.engine.cache.disk import DiskStore
+from feedhorn.engine.cache.store import Store
+from feedhorn.engine.cache.temporary import TemporaryStore
+from feedhorn.engine.sources.files import Files
 from feedhorn.engine.cache.sizes import parse_size
 
 Where = str | os.PathLike[str] | None
 Size = int | float | str | None
+
+
+# Counts the epochs that this process has begun, through any cache.
+_epochs = itertools.count(1)
+
+
+class _Kept(NamedTuple):
+    store: Store
+    key: Hashable
+    opened: int
 
 
 class CacheSettings(NamedTuple):
@@ -28,10 +48,16 @@ class CacheSettings(NamedTuple):
         return cls(where, parse_size("cache_memory", cache_memory), parse_size("cache_disk", cache_disk))
 
 
-class PixelCache(memory.PixelCache):
+class PixelCache:
+    """The stores of one datamodule or loader. The arguments are the users' own.
+
+    Caches with the same budgets share them, so several loaders in one process take no more room than one.
+    """
+
     def __init__(self, cache: Where = "auto", cache_memory: Size = None, cache_disk: Size = None) -> None:
         self.settings = CacheSettings.of(cache, cache_memory, cache_disk)
-        super().__init__(self.settings.where if isinstance(self.settings.where, Path) else None)
+        self._stores: dict[Hashable, _Kept] = {}
+        self._began, self._last_used = time.time(), 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PixelCache, tuple(self.settings)
@@ -39,10 +65,69 @@ class PixelCache(memory.PixelCache):
     def __bool__(self) -> bool:
         return self.settings.where is not None
 
+    @property
+    def folder(self) -> Path | None:
+        """Where it is kept, if it outlasts the process."""
+        return self.settings.where if isinstance(self.settings.where, Path) else None
+
     def recheck(self) -> None:
         """From now on, a file that has been edited is decoded again."""
-        if self.folder is None:
-            self._stores.clear()
+        for kept in self._stores.values():
+            kept.store.recheck()
 
     def rest(self) -> None:
-        """Say that the run is over, so that another cache may take this one's room."""
+        """Say that the run is over, so that the next cache to start filling frees this one."""
+        self._last_used = 0
+
+    def budgets(self, local_ranks: int) -> tuple[Budget, tuple[Path, Budget] | None]:
+        """The budgets of a cache that ends with the process: for memory, and for a scratch file in some folder."""
+        where, memory, disk = self.settings
+        folder = scratch_folder() if where == "auto" and disk != 0 and hasattr(os, "pwrite") else None
+        return memory_budget(memory, local_ranks), folder and (folder, scratch_budget(folder, disk, local_ranks))
+
+    def store(
+        self,
+        name: Hashable,
+        source: Files,
+        recipe: str,
+        reduction: Reduction | None,
+        count: int,
+        forks: bool,
+        local_ranks: int,
+    ) -> Store:
+        """The store for an epoch over `count` of these files. It replaces any other that has this name."""
+        self._last_used = next(_epochs)
+        key, kept = (recipe, forks and not self.folder), self._stores.pop(name, None)
+        if kept and kept.key == key and _same_paths(kept.store.source.paths, source.paths):
+            kept.store.source = source
+            if kept.store.begin(reduction, count):
+                if isinstance(kept.store, TemporaryStore) and kept.store.is_short_of_memory:
+                    self._free_others(kept.opened)
+                self._stores[name] = kept._replace(opened=self._last_used)
+                return kept.store
+        del kept  # Its room is free before the new store measures the machine.
+        store: Store
+        if self.folder:
+            store = DiskStore(source, recipe, self.folder, self.settings.disk, self._began)
+        else:
+            self._free_others(1)
+            _filling.add(self)
+            store = TemporaryStore(source, forks, *self.budgets(local_ranks), local_ranks)
+        store.begin(reduction, count)
+        self._stores[name] = _Kept(store, key, self._last_used)
+        return store
+
+    def _free_others(self, idle_since: int) -> None:
+        """Empty the caches that are at rest, or that have begun no epoch since this one of `_epochs`."""
+        for other in list(_filling):
+            if other._last_used < idle_since:
+                other._stores = {}
+
+
+_filling: weakref.WeakSet[PixelCache] = weakref.WeakSet()
+
+
+def _same_paths(first: Sequence[str], second: Sequence[str]) -> bool:
+    if isinstance(first, PathList) and isinstance(second, PathList) and first is not second:
+        return first.root == second.root and first.digest() == second.digest()
+    return first is second or first == second

@@ -1,36 +1,48 @@
-"""The one way from a source to a job's image tables."""
+"""The one way from a source to a job's image tables, with the plan's cacheable steps applied."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
+from feedhorn.datasets.jpeg import Reduction
 from feedhorn.engine.cache.pixel_cache import PixelCache
-from feedhorn.engine.cache.pixel_reading import ArrayTiles, FileTiles
-from feedhorn.engine.cpu.buffers import Buffers
+from feedhorn.engine.cache.pixel_file import PAGE, UnreadImages, whole_pages
+from feedhorn.engine.cache.reduction import reduction_for
+from feedhorn.engine.cache.store import COLUMNS, FILE, PLANAR, POSITION, SCALE, STAMP, Store, scale_of, sizes_of
+from feedhorn.engine.cpu.buffers import Buffers, address, memory_at
 from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.kernels.bounds import readable_table
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.loader.bad_samples import Guard
 from feedhorn.engine.loader.work_units import Job
 from feedhorn.engine.pipeline.fusion_plan import Plan
+from feedhorn.engine.pipeline.ops.base import Op
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.files import Files
 
+# A tile ends at this many bytes, so that a batch of very large photos is never in memory at once.
+_TILE_BYTES = 64 << 20
+# Pixels that are decoded or read for one tile are fewer, so that the processor still has them warm when it uses them.
+_LOOSE_BYTES = 8 << 20
+_WHOLE = slice(None)
 
-@dataclass
-class Tiles:
-    _whole: Any
 
-    def __call__(self, job: Job, part: slice = slice(None)) -> Iterator[Images]:
-        piece = replace(job, indices=job.indices[part], keys=job.keys[part], cost=0)
-        for tile in self._whole(piece):
-            tile.slots[:] += part.start or 0
-            yield tile
-        job.cost += piece.cost
+class Tiles(Protocol):
+    def __call__(self, job: Job, part: slice = _WHOLE) -> Iterator[Images]:
+        """Yield the images of some consecutive slots, in order. Threads may take different parts of a job at once."""
+
+    def expect(self, job: Job) -> object:
+        """Start to fetch the job's uncached files from their store. They are dropped with the result."""
+        return None
 
 
 def tiles_for(
     source: Arrays | Files,
-    rows: Ints,
+    rows: Ints | None,
     plan: Plan,
     buffers: Buffers,
     guard: Guard,
@@ -40,10 +52,170 @@ def tiles_for(
     forks: bool = False,
     local_ranks: int = 1,
 ) -> Tiles:
+    """Get ready for an epoch.
+
+    Args:
+        rows: The source's row for each of a job's indices. None where the indices are rows.
+        name: Tells this source from the others that are read through `cache`.
+        forks: Whether forked workers will read, so that what they add to the cache must be shared.
+    """
     if isinstance(source, Arrays):
-        return Tiles(ArrayTiles(source, rows, plan.cached, buffers))
-    store = None
+        return _ArrayTiles(source, rows, plan.cached, buffers)
+    store, reduction = None, reduction_for(plan) if source.decode_reduced else None
     if cache:
-        store = cache.store(str(name), source.paths, f"{source.recipe}, then {plan.cached}", forks, local_ranks)
-        store.refresh()
-    return Tiles(FileTiles(source, rows, plan.cached, buffers, store, guard, plan.per_sample))
+        count = max(len(source), guard.size) if rows is None else len(rows)
+        store = cache.store(name, source, recipe_of(source, plan), reduction, count, forks, local_ranks)
+    return _FileTiles(source, rows, plan.cached, buffers, store, guard, reduction, plan.per_sample)
+
+
+def recipe_of(source: Files, plan: Plan) -> str:
+    return f"{source.recipe}, then {plan.cached}"
+
+
+def prepare(images: Images, ops: Sequence[Op]) -> None:
+    for op in ops:
+        op.apply(images)
+
+
+@dataclass
+class _ArrayTiles(Tiles):
+    source: Arrays
+    rows: Ints | None
+    ops: Sequence[Op]
+    buffers: Buffers
+
+    def __call__(self, job: Job, part: slice = _WHOLE) -> Iterator[Images]:
+        pixels, indices = self.source.pixels, job.indices[part]
+        images = Images.of_rows(pixels, indices if self.rows is None else self.rows[indices], self.buffers)
+        if part.start:
+            images.slots[:] += part.start
+        job.cost += len(images) * pixels[0].size
+        prepare(images, self.ops)
+        yield images
+
+
+class _Decoder:
+    """Decodes one tile's files, into memory that is used again."""
+
+    def __init__(self, tiles: "_FileTiles") -> None:
+        self._source, self._rows, self._reduction = tiles.source, tiles.rows, tiles.reduction
+        self._buffers, self._scale = tiles.buffers, scale_of(tiles.reduction)
+        self.holds: list[object] = []
+        self.seconds = 0.0
+        self._next = self._end = 0
+        self._large = False
+
+    def __call__(self, index: int) -> tuple[int, ...]:
+        """The first columns of an entry."""
+        began, source = time.perf_counter(), self._source
+        path = source.paths[index if self._rows is None else int(self._rows[index])]
+        self._large = False
+        pixels: NDArray[np.uint8]
+        if source.decode_reduced:
+            pixels = source.decode_reduced(path, self._room, self._factor)
+        else:
+            pixels = source.decode(path, self._room)
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (source.channels,) or not pixels.flags.c_contiguous:
+            raise ValueError(f"A decoder must give contiguous bytes with {source.channels} channel(s).")
+        height, width, _ = pixels.shape
+        large = self._large or (source.decode_reduced is not None and Reduction.concerns(height, width))
+        self.holds.append(pixels)
+        self.seconds += time.perf_counter() - began
+        return address(pixels), height, width, 0, 0, self._scale * large
+
+    def _factor(self, height: int, width: int) -> int:
+        self._large = Reduction.concerns(height, width)
+        return self._reduction.factor(height, width) if self._reduction else 1
+
+    def _room(self, size: int) -> memoryview:
+        if self._next + size > self._end:
+            lease, self._next = self._buffers.take(max(size, 2 * _LOOSE_BYTES))
+            self._end = self._next + max(size, 2 * _LOOSE_BYTES)
+            self.holds.append(lease)
+        self._next += size
+        return memory_at(self._next - size, size)
+
+
+@dataclass
+class _FileTiles(Tiles):
+    source: Files
+    rows: Ints | None
+    ops: Sequence[Op]
+    buffers: Buffers
+    store: Store | None
+    guard: Guard
+    reduction: Reduction | None
+    copied: bool  # Whether each image becomes an object for the user's code, which makes it loose again.
+
+    def _find(self, indices: Ints) -> tuple[Ints, Ints]:
+        rows = indices.astype(np.int64) if self.rows is None else self.rows[indices]
+        if self.store is None:
+            return rows, np.zeros((len(rows), COLUMNS), np.int64)
+        return rows, self.store.find(rows, self.reduction)
+
+    def expect(self, job: Job) -> object:
+        return None if self.source.store is None else self._expect(*self._find(job.indices))
+
+    def _expect(self, rows: Ints, entries: Ints) -> object:
+        if self.source.store is None:
+            return None
+        return self.source.store.expect([self.source.paths[row] for row in rows[entries[:, POSITION] == 0].tolist()])
+
+    def __call__(self, job: Job, part: slice = _WHOLE) -> Iterator[Images]:
+        slots, asked = np.arange(len(job.indices))[part], job.indices[part].copy()
+        rows, entries = self._find(asked)
+        _ticket = self._expect(rows, entries)
+        channels, limit = self.source.channels, _LOOSE_BYTES if self.copied else _TILE_BYTES
+        new, sizes = entries[:, POSITION] == 0, sizes_of(entries, channels)
+        if not new.any() and sizes.sum() <= limit and sizes @ (entries[:, FILE] > 0) <= 2 * _LOOSE_BYTES:
+            yield self._tile(job, entries, slots, None)
+            return
+        entries[new, : SCALE + 1] = 0
+        decoder, first, total, loose = _Decoder(self), 0, 0, 0
+        columns = np.stack([slots, new, sizes, entries[:, FILE] > 0], axis=1).tolist()
+        for place, (slot, missing, size, unread) in enumerate(columns):
+            if missing:
+                size = 0
+                if entry := self.guard.read(job, slot, decoder):
+                    entries[place, : SCALE + 1], size = entry, entry[1] * entry[2] * channels
+            total, loose = total + size, loose + size * (missing or unread)
+            if total and (total > limit or loose > _LOOSE_BYTES or place == len(columns) - 1):
+                chosen = first + np.flatnonzero(entries[first : place + 1, POSITION])
+                images = self._tile(job, entries[chosen], slots[chosen], decoder.holds)
+                # A replacement has no stamp from before it was read. It is cached in its own turn.
+                fresh = new[chosen] & (job.indices[slots[chosen]] == asked[chosen])
+                if self.store and fresh.any():
+                    kept = self._smaller(images, fresh, entries[chosen[fresh]])
+                    self.store.keep(rows[chosen[fresh]], kept, self.reduction, decoder.seconds)
+                decoder, first, total, loose = _Decoder(self), place + 1, 0, 0
+                yield images
+                del images
+
+    def _tile(self, job: Job, entries: Ints, slots: Ints, decoded: object) -> Images:
+        channels, holds = self.source.channels, (self.store, decoded)
+        sizes = sizes_of(entries, channels)
+        job.cost += int(sizes.sum())
+        if self.store is None or not entries[:, FILE].any():
+            images = Images.of_entries(entries, slots, channels, holds, self.buffers)
+        else:
+            offsets, numbers = entries[:, POSITION].copy(), entries[:, FILE]
+            lengths = whole_pages(offsets % PAGE + sizes) * (numbers > 0)
+            lease, start = self.buffers.take(int(lengths.sum()) + PAGE)
+            places = start + -start % PAGE + lengths.cumsum() - lengths + offsets % PAGE
+            entries[:, POSITION] = np.where(numbers, places, offsets)
+            images = UnreadImages.of_entries(entries, slots, channels, (holds, lease), self.buffers)
+            assert isinstance(images, UnreadImages)
+            files = [(self.store.files[n], np.flatnonzero(numbers == n)) for n in set(numbers.tolist()) - {0}]
+            images.unread = files, offsets
+        if self.ops:
+            images.change(entries[:, PLANAR] == 0, prepare, self.ops)
+        return images
+
+    def _smaller(self, images: Images, fresh: NDArray[np.bool_], decoded: Ints) -> Ints:
+        """The entries of new images, as decoded or after the cacheable steps, whichever is smaller."""
+        if not self.ops:
+            return decoded
+        images.change(fresh, Images.own)
+        prepared = decoded.copy()
+        prepared[:, :PLANAR], prepared[:, PLANAR] = readable_table(images)[fresh, :PLANAR], 1
+        return np.where((sizes_of(prepared, 1) <= sizes_of(decoded, 1))[:, None], prepared, decoded)

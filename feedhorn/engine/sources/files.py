@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from torchvision.datasets.folder import default_loader, pil_loader
 
 from feedhorn.datasets import ImageFiles, PathList, load_array
 from feedhorn.datasets.decode import reading
-from feedhorn.datasets.jpeg import Room
+from feedhorn.datasets.jpeg import Room, Shrink, load_unturned
 from feedhorn.datasets.stores.protocol import ByteStore
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.protocol import NoSource
@@ -29,6 +30,8 @@ class Files:
     recipe: str  # Everything but the file that decides the pixels. The disk cache's folders are named after it.
     root: str = ""
     store: ByteStore | None = None  # With one, a path is only a name.
+    # Used in place of `decode`, where large JPEGs may be decoded at a reduced scale.
+    decode_reduced: Callable[[str, Room | None, Shrink], NDArray[np.uint8]] | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -47,23 +50,35 @@ def names_digest(paths: Sequence[str], root: str) -> bytes:
 def from_image_files(dataset: ImageFiles, targets: Targets) -> Files:
     if dataset.loader is not None:
         raise NoSource(_OWN_LOADER)
-    options, store = dataset.decoding, getattr(dataset, "store", None)
+    paths = dataset.paths
+    return _loaded(paths, paths.root, targets, dataset.decoding, getattr(dataset, "store", None))
 
-    def decode(path: str, room: Room | None) -> NDArray[np.uint8]:
-        return load_array(path, room=room, content=None if store is None else store.read(path), **options)
 
-    recipe = f"load_image{tuple(options.values())} under {dataset.paths.root}"
-    return Files(dataset.paths, targets, dataset.channels, decode, recipe, dataset.paths.root, store)
+def from_paths(paths: Sequence[str], **options: Any) -> Files:
+    """Files with no targets, as `load_image(path, **options)` reads them."""
+    return _loaded(paths, "", Targets(np.zeros(0, np.int64)), {"channels": 3, "max_side": None} | options, None)
+
+
+def _loaded(paths: Sequence[str], root: str, targets: Targets, options: dict[str, Any], store: ByteStore | None) -> Files:
+    def decode(path: str, room: Room | None, shrink: Shrink | None = None) -> NDArray[np.uint8]:
+        content = None if store is None else store.read(path)
+        return load_array(path, room=room, content=content, shrink=shrink, **options)
+
+    recipe = f"load_image{tuple(options.values())} under {root}"
+    reduced = decode if options["max_side"] is None else None
+    return Files(paths, targets, options["channels"], decode, recipe, root, store, reduced)
 
 
 def from_torchvision(dataset: datasets.DatasetFolder, targets: Targets) -> Files:
     if dataset.loader not in (default_loader, pil_loader) or get_image_backend() != "PIL":
         raise NoSource(_OWN_LOADER)
-    paths = tuple(str(path) for path, _ in dataset.samples)
-    return Files(paths, targets, 3, _as_torchvision_reads, f"torchvision under {dataset.root}", str(dataset.root))
+    paths, root, decode = tuple(str(path) for path, _ in dataset.samples), str(dataset.root), _as_torchvision_reads
+    return Files(paths, targets, 3, decode, f"torchvision under {root}", root, decode_reduced=decode)
 
 
-def _as_torchvision_reads(path: str, room: Room | None) -> NDArray[np.uint8]:
+def _as_torchvision_reads(path: str, room: Room | None, shrink: Shrink | None = None) -> NDArray[np.uint8]:
     """Its loader ignores EXIF orientation and transparency, and the fast path keeps that meaning."""
+    if (pixels := load_unturned(path, room, shrink)) is not None:
+        return pixels
     with reading(path):
         return np.asarray(pil_loader(path))

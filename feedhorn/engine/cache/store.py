@@ -1,0 +1,97 @@
+"""The index that every kind of cache keeps: where each file's pixels are, and which version of it they show."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from feedhorn.datasets.jpeg import Reduction
+from feedhorn.engine.cache.growing_paths import GrowingPaths
+from feedhorn.engine.cache.pixel_file import PixelFile
+from feedhorn.engine.cache.sharing import ForkLock, zeros
+from feedhorn.engine.cache.stamps import stamps_of
+from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.sources.files import Files
+
+# The columns of an entry. The first four are those of `Images.of_entries`.
+POSITION = 0  # An address, or an offset in a file. 0 where there are no pixels.
+HEIGHT = 1
+WIDTH = 2
+PLANAR = 3  # 1 once the plan's cacheable steps are applied. Otherwise the pixels are interleaved, as decoded.
+FILE = 4  # 0 for an address, or a key of `Store.files`.
+SCALE = 5  # For a photo so large that its pixels depend on the pipeline, `scale_of` its reduction. Otherwise 0.
+STAMP = slice(6, 9)
+CHECKED = 9  # The round of checks in which the stamp was taken.
+COLUMNS = 10
+
+
+def scale_of(reduction: Reduction | None) -> int:
+    return 1 if reduction is None else reduction.side << 40 | min(reduction.area, (1 << 40) - 1)
+
+
+def sizes_of(entries: Ints, channels: int) -> Ints:
+    return entries[:, HEIGHT] * entries[:, WIDTH] * channels
+
+
+class Store(ABC):
+    """The pixels of one list of files. Addresses and files stay valid for as long as the store is alive."""
+
+    def __init__(self, source: Files, forks: bool) -> None:
+        self.source, self.forks, self._owner = source, forks, os.getpid()
+        self.files: dict[int, PixelFile] = {}
+        paths = source.paths
+        self._table = zeros((paths.capacity if isinstance(paths, GrowingPaths) else len(paths), COLUMNS), forks)
+        self._counts = zeros((2,), forks)
+        self._round, self._edits = self._counts[:1], self._counts[1:]
+        self._lock = ForkLock(forks)
+        self.recheck()
+
+    def recheck(self) -> None:
+        """Have each file's stamp taken again when it is next asked for."""
+        self._round += 1
+
+    @abstractmethod
+    def begin(self, reduction: Reduction | None, count: int) -> bool:
+        """Get ready for an epoch over `count` of the files. False means that a new store would serve it better."""
+
+    @abstractmethod
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, seconds: float) -> None:
+        """Copy newly decoded pixels, which took `seconds`, as far as there is room. The stamps are those of `find`."""
+
+    def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
+        """An entry for each of these files."""
+        if not (listed := rows < len(self._table)).all():
+            entries = np.zeros((len(rows), COLUMNS), np.int64)
+            entries[listed] = self.find(rows[listed], reduction)
+            return entries
+        if len(due := rows[self._table[rows, CHECKED] != self._round]):
+            self._check(due)
+        # A position is cleared before its entry changes and set afterwards, so one that stays proves the entry whole.
+        before = self._table[rows, POSITION]
+        entries = self._table[rows]
+        whole = (before == entries[:, POSITION]) & (before == self._table[rows, POSITION])
+        entries[:, POSITION] *= whole & ((entries[:, SCALE] == 0) | (entries[:, SCALE] == scale_of(reduction)))
+        return entries
+
+    def paths_of(self, rows: Ints) -> Sequence[str]:
+        return list(map(self.source.paths.__getitem__, rows.tolist()))
+
+    def _check(self, rows: Ints) -> None:
+        # A stamp is taken before its file is read, so pixels are never older than their stamp says.
+        current, stamps = int(self._round[0]), stamps_of(self.paths_of(rows), self.source.store)
+        with self._lock.held():
+            edited = rows[(self._table[rows, STAMP] != stamps).any(axis=1)]
+            self._edits += np.count_nonzero(self._table[edited, POSITION])
+            self._table[edited, POSITION] = 0
+            self._table[rows, STAMP] = stamps
+            self._table[rows, CHECKED] = current
+
+    def _publish(self, rows: Ints, entries: Ints) -> None:
+        with self._lock.held() as held:
+            if held:
+                current = (self._table[rows, STAMP] == entries[:, STAMP]).all(axis=1)
+                rows, entries = rows[current], entries[current]
+                self._table[rows, POSITION] = 0
+                self._table[rows, HEIGHT : SCALE + 1] = entries[:, HEIGHT : SCALE + 1]
+                self._table[rows, POSITION] = entries[:, POSITION]

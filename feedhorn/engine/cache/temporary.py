@@ -1,0 +1,151 @@
+"""The cache that ends with the process: memory first, and then a scratch file."""
+
+import logging
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from feedhorn.datasets.jpeg import Reduction
+from feedhorn.engine.cache.budgets import KEEP_FREE, Budget, free_space
+from feedhorn.engine.cache.memory import Memory
+from feedhorn.engine.cache.scratch import Scratch
+from feedhorn.engine.cache.sharing import zeros
+from feedhorn.engine.cache.store import FILE, POSITION, SCALE, Store, scale_of, sizes_of
+from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.machine import memory_share
+from feedhorn.engine.sources.files import Files
+from feedhorn.text import printable
+
+_MEMORY_FILE, _SCRATCH_FILE = 1, 2
+# The disk is judged by about this many of its latest images.
+_SAMPLE = 1024
+
+log = logging.getLogger("feedhorn")
+
+
+class Pace:
+    """What each way to the pixels costs on this machine. Threads may lose an update, which does no harm."""
+
+    def __init__(self, forks: bool) -> None:
+        state = zeros((6,), forks, np.float64)
+        self._decoded, self._read, self._filling = state[:3], state[3:5], state[5:]
+
+    def decoded(self, count: int, size: int, seconds: float) -> None:
+        self._decoded += count, size, seconds
+
+    def filled(self, seconds: float) -> None:
+        self._filling += seconds
+
+    def read(self, count: int, seconds: float) -> None:
+        self._read *= 2 * _SAMPLE / max(self._read[0], 2 * _SAMPLE)
+        self._read += count, seconds
+
+    @property
+    def mean_size(self) -> float:
+        return float(self._decoded[1] / max(self._decoded[0], 1))
+
+    @property
+    def memory_is_slow(self) -> bool:
+        """Some virtual machines take longer to hand out a fresh page than it takes to decode the pixels on it."""
+        return bool(self._filling[0] > 0.25 + self._decoded[2] / 25)
+
+    def disk_is_slow(self) -> bool:
+        """Whether decoding again is quicker. Each yes lowers the estimate, so that the disk is tried now and then."""
+        (reads, reading), (decodes, _, decoding) = self._read.tolist(), self._decoded.tolist()
+        if slow := reads >= _SAMPLE and reading * decodes > decoding * reads:
+            self._read[1] *= 0.95
+        return slow
+
+
+class TemporaryStore(Store):
+    def __init__(
+        self, source: Files, forks: bool, memory: Budget, scratch: tuple[Path, Budget] | None, local_ranks: int
+    ) -> None:
+        super().__init__(source, forks)
+        self.memory, self.scratch, self._pace = Memory(memory, forks), None, Pace(forks)
+        self._local_ranks, self._count = local_ranks, 0
+        if self.memory.file:
+            self.files[_MEMORY_FILE] = self.memory.file
+        try:
+            if scratch:
+                self.scratch = Scratch(*scratch, forks)
+                self.files[_SCRATCH_FILE] = self.scratch.file
+                self.scratch.file.timed = self._pace.read
+        except OSError as error:
+            log.warning("The pixel cache has no scratch file, and stays in memory: %s.", printable(error))
+
+    @property
+    def _writable(self) -> bool:
+        """A fork that was not planned for would hand out the same parts of the scratch file as its parent."""
+        return self.forks or os.getpid() == self._owner
+
+    @property
+    def is_short_of_memory(self) -> bool:
+        return self.memory.budget.left < 2 * self._pace.mean_size
+
+    def begin(self, reduction: Reduction | None, count: int) -> bool:
+        self._count = count
+        if self.scratch and self.scratch.used and self._writable:
+            self.scratch.wait()
+            self.scratch.file.direct = self.scratch.used > memory_share(self._local_ranks) // 2
+            if free_space(self.scratch.folder) < KEEP_FREE // 2:
+                return False  # Something else has filled the disk, and needs the room more.
+        scales = self._table[: len(self.source.paths), SCALE]
+        dead = int(self._edits[0]) + np.count_nonzero((scales != 0) & (scales != scale_of(reduction)))
+        return self._writable and bool(2 * dead <= count)
+
+    def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
+        entries = super().find(rows, reduction)
+        on_disk = entries[:, FILE] == _SCRATCH_FILE
+        if self.source.store is None and on_disk.any() and self._pace.disk_is_slow():
+            entries[on_disk, POSITION] = 0
+        return entries
+
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, seconds: float) -> None:
+        self._pace.decoded(len(rows), int(sizes_of(entries, self.source.channels).sum()), seconds)
+        if not self._writable or not (listed := rows < len(self._table)).any():
+            return
+        rows, firsts = np.unique(rows[listed], return_index=True)
+        entries, held = entries[listed][firsts], super().find(rows, reduction)
+        left = held[:, POSITION] == 0
+        # A set that needs the disk anyway gains too little from slow memory to wait for it.
+        if self._pace.memory_is_slow and self._pace.mean_size * self._count > self.memory.budget.limit:
+            left[self._to_scratch(rows, entries, np.flatnonzero(left))] = False
+        passed_over = ~left & (held[:, FILE] == _SCRATCH_FILE)
+        left[self._to_memory(rows, entries, np.flatnonzero(left | passed_over))] = False
+        self._to_scratch(rows, entries, np.flatnonzero(left))
+
+    def _reserve(self, tier: Memory | Scratch, entries: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
+        """The chosen images for which the tier has room, with their positions there and their sizes."""
+        sizes = sizes_of(entries[chosen], self.source.channels)
+        with self._lock.held() as held:
+            positions = tier.reserve(sizes if held else sizes[:0])
+        return chosen[: len(positions)], positions, sizes[: len(positions)]
+
+    def _to_memory(self, rows: Ints, entries: Ints, chosen: Ints) -> Ints:
+        chosen, positions, sizes = self._reserve(self.memory, entries, chosen)
+        if len(chosen):
+            began = time.thread_time()
+            chosen = chosen[: self.memory.write(positions, entries[chosen, POSITION], sizes)]
+            self._pace.filled(time.thread_time() - began)
+            placed = entries[chosen]
+            placed[:, POSITION], placed[:, FILE] = positions[: len(chosen)], _MEMORY_FILE if self.forks else 0
+            self._publish(rows[chosen], placed)
+        return chosen
+
+    def _to_scratch(self, rows: Ints, entries: Ints, chosen: Ints) -> Ints:
+        if self.scratch is None or not len(chosen):
+            return chosen[:0]
+        if self.scratch.busy:
+            if self.source.store is None:
+                return chosen[:0]  # A later epoch will add them.
+            self.scratch.wait()  # Fetching them again would cost more.
+        chosen, offsets, sizes = self._reserve(self.scratch, entries, chosen)
+        if len(chosen):
+            placed = entries[chosen]
+            placed[:, POSITION], placed[:, FILE] = offsets, _SCRATCH_FILE
+            self.scratch.write(offsets, entries[chosen, POSITION], sizes, partial(self._publish, rows[chosen], placed))
+        return chosen
