@@ -24,7 +24,7 @@ from feedhorn.datasets.stores.places import in_place, read_bytes
 from feedhorn.datasets.stores.urls import Private, guarded, is_url, public
 from feedhorn.datasets.table_text import TextTable
 from feedhorn.datasets.tables import Columns, image_folder, read_listing
-from feedhorn.engine.cache.memory import PixelCache
+from feedhorn.engine.cache.pixel_cache import CacheSettings, PixelCache
 from feedhorn.engine.sources.known_datasets import path_of
 from feedhorn.engine.sources.wrappers import unwrap
 from feedhorn.explore.report import Audit
@@ -75,7 +75,7 @@ class ImageFolderDataModule(VisionDataModule):
         classes: list[str] | None = None,
         groups: Callable | None = None,
         on_error: str = "raise",
-        cache: str | os.PathLike | None = "memory",
+        cache: str | os.PathLike | None = "auto",
         max_side: int | None = None,
         stratify: bool = True,
         target_transform: Callable | None = None,
@@ -274,15 +274,6 @@ class ImageFolderDataModule(VisionDataModule):
         return f"Pass test_split=0.1, or add a test folder to {printable(self.data_dir)}."
 
     def _file_options(self) -> dict[str, Any]:
-        if self.cache is None:
-            self._pixels = PixelCache()  # Lets go of the memory.
-            return {"on_error": self.on_error}
-        folders = {"memory": None, "disk": cache_home()}
-        folder = (
-            folders[self.cache]
-            if isinstance(self.cache, str) and self.cache in folders
-            else Path(self.cache).expanduser().absolute()
-        )
-        if self._pixels.folder != folder:
-            self._pixels = PixelCache(folder)
+        if self._pixels.settings != CacheSettings.of(self.cache):
+            self._pixels = PixelCache(self.cache)
         return {"on_error": self.on_error, "cache": self._pixels}

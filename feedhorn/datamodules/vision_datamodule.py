@@ -14,7 +14,7 @@ from feedhorn.datamodules.sampling import known_labels
 from feedhorn.datamodules.settings import SPLITS, STAGES, derived
 from feedhorn.datamodules.splits import Split, share_size, split_indices
 from feedhorn.datamodules.transforming import Transforming
-from feedhorn.engine.cache.memory import PixelCache
+from feedhorn.engine.cache.pixel_cache import PixelCache
 from feedhorn.engine.loader.explanation import explain
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.sources.wrappers import unwrap
