@@ -1,101 +1,96 @@
 """The pixel cache changes the speed, and nothing else."""
 
 import gc
-import multiprocessing
 import os
 import resource
 import shutil
-import signal
 import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
+import psutil
 import pytest
 import torch
 from torchvision import transforms as T
 
 from feedhorn.datamodules import ImageFolderDataModule
+from feedhorn.datasets import load_array
 from feedhorn.engine import machine
-from feedhorn.engine.cache import disk as disk_cache
-from feedhorn.engine.cache import memory as cache
-from feedhorn.engine.cache import pixel_reading as tiles
-from feedhorn.engine.cpu.buffers import memory_at
-from feedhorn.engine.loader.progress import Place
-from feedhorn.engine.sources import files as sources
-from tests.engine.helpers import epoch, noise, pil, write_folder
+from feedhorn.engine.cache import budgets, disk, pixel_file, scratch, temporary, tiles
+from feedhorn.engine.cache.forecast import cache_lines
+from feedhorn.engine.cache.growing_paths import GrowingPaths
+from feedhorn.engine.cache.pixel_cache import PixelCache
+from feedhorn.engine.cache.sizes import parse_size
+from feedhorn.engine.cache.stamps import stamps_of
+from feedhorn.engine.cpu.buffers import Buffers
+from feedhorn.engine.cpu.output import pil_images
+from feedhorn.engine.loader.bad_samples import Guard
+from feedhorn.engine.loader.work_units import Job
+from feedhorn.engine.pipeline.fusion_plan import make_plan
+from feedhorn.engine.sources.files import from_paths
+from tests.engine import cache_helpers
+from tests.engine.cache_helpers import COUNT, PIPELINES, SET_BYTES, edit, epochs, in_fork, module
+from tests.engine.helpers import epoch, write_folder
 
-PIPELINES = {
-    "raw": [
-        T.RandomResizedCrop(16),
-        T.ColorJitter(0.3, 0.3),
-        T.RandAugment(),
-        T.ToTensor(),
-        T.RandomErasing(value="random"),
-    ],
-    "resized": [T.Resize(20), T.CenterCrop(16), T.ToTensor()],
-    "resized, then random": [T.Resize(20, 3), T.RandomCrop(16), T.RandomSolarize(99), T.ToTensor()],
-    "larger for some": [T.Resize((51, 51)), T.ToTensor()],
-    "user code": [T.Resize(20), lambda image: image.rotate(90 * torch.rand(1).item()), T.RandomCrop(16), T.ToTensor()],
-}
-COUNT = 24
+photos, decodes = cache_helpers.photos, cache_helpers.decodes
+linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, /proc or a resource limit")
 
 
-@pytest.fixture
-def photos(tmp_path):
-    write_folder(tmp_path / "photos", COUNT)
-    return tmp_path / "photos"
+def stores(dm):
+    return [kept.store for kept in dm._pixels._stores.values()]
+
+
+def used(*modules):
+    return sum(found.memory.used for dm in modules for found in stores(dm))
 
 
 @pytest.fixture
-def decodes(monkeypatch):
-    """The number of files decoded, in this process and its forks."""
-    counter, load = multiprocessing.Value("i"), sources.load_array
-
-    def counting(*arguments, **options):
-        with counter.get_lock():
-            counter.value += 1
-        return load(*arguments, **options)
-
-    monkeypatch.setattr(sources, "load_array", counting)
-    return counter
-
-
-def module(photos, pipeline="raw", **arguments):
-    torch.manual_seed(0)
-    arguments = {"val_split": 0, "batch_size": 5, "train_transforms": T.Compose(PIPELINES[pipeline])} | arguments
-    return ImageFolderDataModule(photos, **arguments)
-
-
-def epochs(dm, count=3):
-    return torch.cat([epoch(dm.train_dataloader())[0] for _ in range(count)])
+def fresh_budgets(monkeypatch):
+    """Modules of earlier tests may not have been collected yet."""
+    monkeypatch.setattr(budgets, "_budgets", weakref.WeakValueDictionary())
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("pipeline", PIPELINES)
-def test_batches_are_identical_in_every_state(photos, tmp_path, pipeline, channels, monkeypatch, decodes):
+def test_batches_are_identical_in_every_state(
+    photos, tmp_path, pipeline, channels, monkeypatch, decodes, fresh_budgets
+):
     def run(**arguments):
         decodes.value = 0
-        return epochs(module(photos, pipeline, channels=channels, **arguments))
+        return epochs(module(photos, pipeline, channels=channels, **{"num_workers": 0} | arguments))
 
-    expected = run(cache=None, num_workers=0)
+    expected, little = run(cache=None), 3500 * channels
     assert decodes.value == 3 * COUNT
-    for arguments in ({"num_workers": 1}, {"num_workers": 3}, {"cache": tmp_path / "disk", "num_workers": 0}):
+    for arguments in ({"num_workers": 1}, {"cache_memory": little, "num_workers": 2}, {"cache": tmp_path / "disk"}):
         assert torch.equal(run(**arguments), expected)
         assert decodes.value == COUNT
-    assert torch.equal(run(cache=tmp_path / "disk"), expected)
-    assert decodes.value == 0
 
-    monkeypatch.setattr(cache, "available_memory", lambda: 4 * 3500 * channels)
-    monkeypatch.setattr(tiles, "_TILE_BYTES", 4000)
-    assert torch.equal(run(num_workers=0), expected)
-    assert COUNT < decodes.value < 3 * COUNT
+    # As if nothing fitted in the system's cache, so that reads go round it.
+    monkeypatch.setattr(disk, "available_memory", lambda: 0)
+    monkeypatch.setattr(temporary, "memory_share", lambda ranks: 0)
+    monkeypatch.setattr(tiles, "_TILE_BYTES", 4000 * channels)
+    for arguments, count in ({"cache": tmp_path / "disk"}, 0), ({"cache_memory": 0}, COUNT):
+        monkeypatch.setattr(scratch, "_MOST_WRITES", COUNT)
+        assert torch.equal(run(**arguments), expected)
+        assert decodes.value == count
+    for arguments in {"cache": "memory"}, {"cache_disk": 20_000}:
+        assert torch.equal(run(cache_memory=little + 1, **arguments), expected)
+        assert COUNT < decodes.value < 3 * COUNT
+
+
+def test_only_a_crops_rows_are_read(photos, monkeypatch):
+    lengths, read = [], pixel_file.PixelFile.read_into
+    monkeypatch.setattr(
+        pixel_file.PixelFile, "read_into", lambda file, to, *rest: (lengths.append(len(to)), read(file, to, *rest))[1]
+    )
+    epochs(module(photos, "cropped and flipped", cache_memory=0), 2)
+    assert sorted(lengths) == sorted(3 * (15 * (64 - number) + 16) for number in range(COUNT))
 
 
 def test_fused_draws_do_not_depend_on_the_batch_size(photos):
     assert torch.equal(epochs(module(photos, batch_size=1)), epochs(module(photos, batch_size=17)))
-
-
-def used(dm):
-    return sum(int(counter[0]) for counter in dm._pixels._budget.counters.values())
 
 
 def test_evaluation_caches_its_resized_result(photos):
@@ -104,12 +99,32 @@ def test_evaluation_caches_its_resized_result(photos):
     assert used(dm) == 10 * 3 * 16 * 16
 
 
-def test_the_splits_and_the_ranks_share_a_quarter(photos, monkeypatch):
-    monkeypatch.setattr(cache, "available_memory", lambda: 160_000)
-    dm = ImageFolderDataModule(photos, val_split=10, image_size=32)
-    dm._run.given_place = Place(0, 1, local_ranks=2)
-    epoch(dm.val_dataloader()), epoch(dm.train_dataloader())
-    assert 20_000 - 3 * 32 * 32 < used(dm) <= 20_000
+def test_the_splits_the_modules_and_the_ranks_share_a_quarter(photos, monkeypatch, fresh_budgets):
+    monkeypatch.setattr(machine, "available_memory", lambda: 320_000)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    first, second = (ImageFolderDataModule(photos, val_split=6, image_size=32) for _ in range(2))
+    epoch(first.val_dataloader()), epoch(second.val_dataloader()), epoch(second.train_dataloader())
+    assert used(first) == 6 * 3 * 32 * 32
+    assert 40_000 - 3 * 32 * 32 * 2 < used(first, second) <= 40_000
+
+
+def test_a_fold_frees_the_one_before_it(photos, decodes, fresh_budgets):
+    folds = []
+    for fold in range(3):
+        folds.append(module(photos, num_folds=3, fold=fold, val_split=0.2, cache="memory", cache_memory=SET_BYTES))
+        decodes.value = 0
+        epochs(folds[-1])
+        assert (decodes.value, used(*folds[:-1])) == (16, 0)
+        folds[-1]._pixels.rest()
+
+
+def test_an_idle_cache_makes_way_and_one_in_use_does_not(photos, decodes, fresh_budgets):
+    first, second = (module(photos, cache="memory", cache_memory=SET_BYTES) for _ in range(2))
+    for _ in range(3):
+        epochs(first, 1), epochs(second, 1)
+    assert (used(first), used(second)) == (SET_BYTES, 0)
+    epochs(second, 1)
+    assert (used(first), used(second)) == (0, SET_BYTES)
 
 
 @pytest.mark.parametrize("where", ["memory", "disk"])
@@ -132,80 +147,127 @@ def test_max_side_is_the_same_on_both_paths(photos):
     assert (images.any(1).any(1).sum(1) <= 30).all()
 
 
-def test_disk_notices_added_removed_and_edited_files(photos, tmp_path, decodes):
-    epochs(module(photos, cache=tmp_path / "disk"), 1)
-    (photos / "ash/000.png").unlink()
-    pil(noise(30, 30)).save(photos / "ash/new.png")
-    edited = photos / "oak/020.png"
-    status = edited.stat()
-    pil(noise(60, 44)).save(edited)
-    os.utime(edited, ns=(status.st_atime_ns, status.st_mtime_ns))
-    expected, decodes.value = epochs(module(photos, cache=None)), 0
-    assert torch.equal(epochs(module(photos, cache=tmp_path / "disk")), expected)
-    assert decodes.value == 2
+@pytest.mark.parametrize("arguments", [{}, {"cache_memory": 0}, {"pipeline": "user code", "num_workers": 2}])
+def test_after_setup_an_edited_file_is_decoded_again(photos, decodes, arguments):
+    cached, plain = module(photos, **arguments), module(photos, cache=None, **arguments)
+    for dm in cached, plain:
+        torch.manual_seed(0)
+        epochs(dm, 1)
+    edit(photos / "oak/020.png")
+    cached.setup("fit"), plain.setup("fit")
+    expected, decodes.value = epochs(plain, 2), 0
+    assert torch.equal(epochs(cached, 2), expected)
+    assert decodes.value == 1
 
 
-@pytest.mark.parametrize("when", [0, 2, 5, 7])
-def test_disk_can_be_deleted_at_any_time(photos, tmp_path, when, decodes):
-    expected, dm, found = (
-        epochs(module(photos, cache=None), 4),
-        module(photos, cache=tmp_path / "disk", num_workers=0),
-        [],
-    )
-    for number in range(4):
-        decodes.value = 0
-        for images, _ in dm.train_dataloader():
-            if len(found) == when:
-                shutil.rmtree(tmp_path / "disk")
-            found.append(images)
-        assert number < 3 or decodes.value == 0
-    assert torch.equal(torch.cat(found), expected)
+def test_files_that_are_rewritten_for_each_epoch_do_not_use_up_the_budget(photos, fresh_budgets):
+    dm = module(photos)
+    for seed in range(6):
+        for path in photos.rglob("*.png"):
+            edit(path, seed)
+        epochs(dm, 1)
+    assert used(dm) <= 2 * SET_BYTES
 
 
-@pytest.mark.parametrize("damage", ["cut", "zeros"])
-@pytest.mark.parametrize("keep", [0, 17, 40, 41, 9000, 30_000])
-def test_disk_survives_a_write_that_stopped_anywhere(photos, tmp_path, keep, damage):
-    expected = epochs(module(photos, cache=tmp_path / "disk", num_workers=0), 1)
-    (file,) = (tmp_path / "disk").rglob("*.pixels")
-    os.truncate(file, keep)
-    if damage == "zeros":
-        os.truncate(file, keep + 100)
-    assert torch.equal(epochs(module(photos, cache=tmp_path / "disk"), 1), expected)
+def test_stamps_are_those_of_stat(photos):
+    paths = [*map(str, photos.rglob("*.png")), str(photos / "gone"), os.fsdecode(bytes(photos) + b"/\xff.png")]
+    shutil.copy(paths[0], paths[-1])
+    os.utime(paths[0], ns=(1, -1_500_000_001))
+    found = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths[:-2] + paths[-1:])]
+    assert list(map(tuple, stamps_of(paths).tolist())) == [*found[:-1], (-1, -1, -1), found[-1]]
 
 
-def in_fork(work):
-    process = multiprocessing.get_context("fork").Process(target=work)
-    process.start()
-    process.join(60)
-    return process.exitcode
+@linux
+def test_the_scratch_file_has_no_name_and_keeps_to_its_budget(photos, tmp_path):
+    dm = module(photos, cache_memory=0, cache_disk="50kB")
+    epochs(dm)
+    (found,) = stores(dm)
+    descriptor = found.scratch.file.descriptor
+    assert os.readlink(f"/proc/self/fd/{descriptor}").startswith(str(tmp_path / "scratch"))
+    assert (os.fstat(descriptor).st_nlink, os.listdir(tmp_path / "scratch")) == (0, [])
+    assert 40_000 < os.fstat(descriptor).st_size - pixel_file.PAGE <= 50_000
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="uses fork and a limit on file size")
-@pytest.mark.parametrize("fate", ["killed", "full"])
-def test_disk_survives_a_kill_and_a_full_disk(photos, tmp_path, fate, decodes):
+@pytest.mark.parametrize(
+    ("kind", "device", "chosen"),
+    [
+        ("ext4", "/dev/a", True),
+        ("tmpfs", "", False),
+        ("nfs4", "", False),
+        ("lustre", "", False),
+        ("xfs", "/dev/zram0", False),
+    ],
+)
+def test_scratch_goes_only_to_a_local_disk(tmp_path, monkeypatch, kind, device, chosen):
+    mounts = [("ext4", "/dev/b", tmp_path.anchor), (kind, device, tmp_path)]
+    listed = [SimpleNamespace(fstype=k, device=d, mountpoint=str(place)) for k, d, place in mounts]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: listed)
+    monkeypatch.setattr(budgets, "_SCRATCH_FOLDERS", [lambda: tmp_path])
+    assert budgets.scratch_folder() == (tmp_path.resolve() if chosen else None)
+
+
+def test_scratch_takes_half_of_the_free_space(photos, monkeypatch, fresh_budgets):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=80 << 30))
+    assert PixelCache().budgets(4)[1][1].limit == 10 << 30
+    assert PixelCache(cache_disk="1TB").budgets(1)[1][1].limit == 79 << 30
+
+
+@linux
+def test_scratch_survives_a_disk_that_fills(photos, decodes):
     expected = epochs(module(photos, cache=None)).numpy()
 
     def work():
-        torch.set_num_threads(1)
-        if fate == "killed":  # With half an image written.
-            disk_cache.log.warning = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-        assert (epochs(module(photos, cache=tmp_path / "disk")).numpy() == expected).all()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (70_000, 70_000))
+        assert (epochs(module(photos, cache_memory=0, batch_size=1, num_workers=0)).numpy() == expected).all()
 
-    assert in_fork(work) == (-signal.SIGKILL if fate == "killed" else 0)
     decodes.value = 0
-    assert (epochs(module(photos, cache=tmp_path / "disk")).numpy() == expected).all()
-    assert 0 < decodes.value < COUNT
+    assert in_fork(work) == 0
+    assert COUNT < decodes.value < 3 * COUNT
 
 
-def test_disk_leaves_room_for_checkpoints(photos, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(disk_cache.shutil, "disk_usage", lambda path: SimpleNamespace(free=1 << 29))
-    assert torch.equal(epochs(module(photos, cache=tmp_path / "disk")), epochs(module(photos, cache=None)))
-    assert sum(file.stat().st_size for file in (tmp_path / "disk").rglob("*.pixels")) == 0
-    assert caplog.text.count("nearly full") == 1
+def test_scratch_is_given_back_when_something_else_fills_the_disk(photos, monkeypatch, fresh_budgets):
+    expected, dm = epochs(module(photos, cache=None)), module(photos, cache_memory=0)
+    first = epochs(dm, 1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1 << 20))
+    assert torch.equal(torch.cat([first, epochs(dm, 2)]), expected)
+    assert os.fstat(stores(dm)[0].scratch.file.descriptor).st_size == 0
 
 
-def test_jpegs_are_decoded_into_the_cache_and_a_broken_one_takes_room_once(tmp_path):
+def test_a_disk_that_is_slower_than_decoding_is_passed_over(photos, decodes):
+    expected, dm = epochs(module(photos, cache=None), 2), module(photos, cache_memory=0)
+    first = epochs(dm, 1)
+    stores(dm)[0].scratch.wait()
+    stores(dm)[0].scratch.file.timed(2000, 1e6)
+    decodes.value = 0
+    assert torch.equal(torch.cat([first, epochs(dm, 1)]), expected)
+    assert decodes.value == COUNT
+
+
+@pytest.mark.parametrize(("budget", "in_memory"), [(SET_BYTES * 2, SET_BYTES), (SET_BYTES // 2, 0)])
+def test_slow_memory_is_left_only_where_the_set_needs_the_disk_anyway(photos, monkeypatch, decodes, budget, in_memory):
+    monkeypatch.setattr(temporary.Pace, "memory_is_slow", True)
+    dm = module(photos, cache_memory=budget)
+    epochs(dm)
+    assert (used(dm), decodes.value) == (in_memory, COUNT)
+
+
+@linux
+def test_a_forked_rank_does_not_write_into_its_parents_scratch_file(photos):
+    dm, plain = (module(photos, cache_memory=0, cache=cache, num_workers=0, batch_size=1) for cache in ("auto", None))
+    for each in dm, plain:
+        torch.manual_seed(0)
+        next(iter(each.train_dataloader()))
+    stores(dm)[0].scratch.wait()
+    before = os.fstat(stores(dm)[0].scratch.file.descriptor).st_size
+
+    def work():
+        assert torch.equal(epochs(dm, 2), epochs(plain, 2))
+
+    assert in_fork(work) == 0
+    assert os.fstat(stores(dm)[0].scratch.file.descriptor).st_size == before
+
+
+def test_jpegs_are_cached_and_a_broken_one_takes_no_room(tmp_path):
     paths = write_folder(tmp_path, 8, suffix="jpg")
     paths[3].write_bytes(paths[3].read_bytes()[:-200])
     options = {"val_split": 0, "shuffle": False, "on_error": "skip", "num_workers": 0, "image_size": 24}
@@ -215,27 +277,9 @@ def test_jpegs_are_decoded_into_the_cache_and_a_broken_one_takes_room_once(tmp_p
     )
     with pytest.warns(UserWarning, match="003.jpg"):
         expected, first = epoch(plain.train_dataloader())[0], epoch(cached.train_dataloader())[0]
-    for path in paths[4:]:
-        path.unlink()
     assert torch.equal(first, expected)
     assert torch.equal(epoch(cached.train_dataloader())[0], expected)
-    assert cached._pixels._budget.counters["train"][0] == sum(3 * (40 + n) * (64 - n) for n in range(8))
-
-
-def test_the_disk_format_is_version_1(tmp_path, monkeypatch):
-    """A file as version 1 writes it. If this fails, the format needs a new name and a migration."""
-    stored = bytes.fromhex(
-        "045ef494009bdd33d9f803780c2eba2f0600000000000000010000000200000000000000df0901ce616263646566"
-    )
-    folder = tmp_path / "pixels-v1" / "7fce557310cbfc84a28b8d3e"
-    folder.mkdir(parents=True)
-    (folder / "first.pixels").write_bytes(stored)
-    store = disk_cache.DiskStore(tmp_path, ["/photos/a.png"], "a recipe")
-    store.refresh()
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "stat", lambda path: SimpleNamespace(st_size=5, st_mtime_ns=6, st_ctime_ns=7))
-        ((start, *shape),) = store.find(torch.tensor([0]).numpy()).tolist()
-    assert (bytes(memory_at(start, 6)), shape) == (b"abcdef", [1, 2, 0])
+    assert used(cached) == sum(3 * (40 + n) * (64 - n) for n in range(8) if n != 3)
 
 
 def test_a_dropped_module_frees_its_cache_at_once(photos):
@@ -243,54 +287,75 @@ def test_a_dropped_module_frees_its_cache_at_once(photos):
     epochs(dm, 1)
     gc.disable()
     try:
-        store = disk_cache.weakref.ref(dm._pixels._stores["train"][2])
+        kept = weakref.ref(stores(dm)[0])
         del dm
-        assert store() is None
+        assert kept() is None
     finally:
         gc.enable()
 
 
-@pytest.mark.parametrize(
-    ("membership", "files"),
-    [
-        (
-            "0::/job/step",
-            {
-                "job/memory.max": "1000000",
-                "job/memory.current": "700000",
-                "job/memory.stat": "anon 5\ninactive_file 200000",
-                "job/step/memory.max": "max",
-                "job/step/memory.current": "1",
-                "job/cpu.max": "100000 100000",
-            },
-        ),
-        (
-            "5:memory:/gone\n4:cpu,cpuacct:/gone",
-            {
-                "memory/memory.limit_in_bytes": "600000",
-                "memory/memory.usage_in_bytes": "100000",
-                "cpu,cpuacct/cpu.cfs_quota_us": "50000",
-                "cpu,cpuacct/cpu.cfs_period_us": "100000",
-            },
-        ),
-    ],
-)
-def test_a_containers_limits_count(tmp_path, monkeypatch, membership, files):
-    for name, text in {**files, "membership": membership}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
-    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
-    assert (machine.available_memory(), machine.cores()) == (500_000, 1)
+def read(source, cache, rows, forks=False):
+    """The tiles of a list of paths, and a job over some of its rows."""
+    guard = Guard(len(rows), source.paths.__getitem__, 0, False)
+    found = tiles.tiles_for(source, None, make_plan(None, 3), Buffers(), guard, cache, "any", forks=forks)
+    return found, Job(np.array(rows), np.array(rows), [0, len(rows)])
 
 
-def test_a_schedulers_limits_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "none")
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8), raising=False)
-    assert machine.cores(local_ranks=4) == 2
-    for name, value in {"SLURM_CPUS_PER_TASK": "8", "SLURM_NTASKS": "4", "SLURM_MEM_PER_NODE": "1"}.items():
-        monkeypatch.setenv(name, value)
-    assert (machine.cores(local_ranks=4), machine.available_memory()) == (8, 0)
+def pixels(tables):
+    return {
+        int(slot): np.asarray(image)
+        for tile in tables
+        for slot, image in zip(tile.slots, pil_images(tile), strict=True)
+    }
+
+
+@linux
+def test_paths_that_workers_find_are_cached_for_all(photos, decodes):
+    names, paths, cache = sorted(map(str, photos.rglob("*.png"))), GrowingPaths(COUNT), PixelCache()
+    found, _ = read(from_paths(paths), cache, [0], forks=True)
+
+    def load(chosen):
+        rows = paths.rows(chosen)
+        got = pixels(found(Job(rows, rows, [0, len(rows)])))
+        assert all(np.array_equal(got[slot], load_array(name)) for slot, name in enumerate(chosen))
+
+    assert in_fork(lambda: load(names[:10])) == in_fork(lambda: load(names[15:5:-1])) == 0
+    load(names)
+    assert decodes.value == COUNT
+
+
+def test_paths_past_the_capacity_are_read_but_not_cached(photos, decodes):
+    names, paths = sorted(map(str, photos.rglob("*.png"))), GrowingPaths(1)
+    paths.capacity = 20
+    found, job = read(from_paths(paths), PixelCache(), paths.rows(names))
+    for _ in range(2):
+        got = pixels(found(job))
+        assert all(np.array_equal(got[slot], load_array(name)) for slot, name in enumerate(names))
+    assert decodes.value == COUNT + 4
+
+
+def test_threads_share_one_job(photos):
+    names = sorted(map(str, photos.rglob("*.png")))
+    found, job = read(from_paths(names), PixelCache(cache_memory=SET_BYTES // 2), [*range(COUNT)] * 4)
+    with ThreadPoolExecutor(4) as pool:
+        parts = list(pool.map(lambda start: pixels(found(job, slice(start, start + 7))), range(0, 4 * COUNT, 7)))
+    got = {slot: image for part in parts for slot, image in part.items()}
+    assert all(np.array_equal(got[slot], load_array(name)) for slot, name in enumerate(names * 4))
+
+
+def test_the_forecast_gives_each_tiers_share_and_a_budget_that_fits(photos, fresh_budgets):
+    source, plan = from_paths(sorted(map(str, photos.rglob("*.png")))), make_plan(T.RandomCrop(8), 3)
+    first, second, third = cache_lines(source, None, plan, PixelCache("auto", SET_BYTES // 4, SET_BYTES // 2))
+    assert all(text in first for text in ("191 kB", "25% in memory", "50% in a scratch file", "25% decoded again"))
+    assert "cache_disk=" in third
+    (line,) = cache_lines(source, None, plan, PixelCache(cache_memory=second.split('"')[1]))
+    assert "100% in memory" in line
+    assert "about 5 kB" in cache_lines(source, None, make_plan(T.Resize((8, 8)), 3), PixelCache())[0]
+
+
+def test_sizes():
+    sizes = ["20GB", "1.5 gb", "2GiB", "500 MB", "7B", 0, 2e10, None]
+    assert [parse_size("x", size) for size in sizes] == [2e10, 1.5e9, 2 << 30, 5e8, 7, 0, 2e10, None]
+    for size in "20", "20G", "-1GB", "half", 20, 0.5, -1, True, float("nan"), float("inf"):
+        with pytest.raises(ValueError, match="cache_memory must be"):
+            PixelCache(cache_memory=size)

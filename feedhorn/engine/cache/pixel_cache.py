@@ -8,15 +8,15 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from feedhorn.datasets.storage import absolute, cache_home
 from feedhorn.datasets import PathList
 from feedhorn.datasets.jpeg import Reduction
+from feedhorn.datasets.storage import absolute, cache_home
 from feedhorn.engine.cache.budgets import Budget, memory_budget, scratch_budget, scratch_folder
 from feedhorn.engine.cache.disk import DiskStore
+from feedhorn.engine.cache.sizes import parse_size
 from feedhorn.engine.cache.store import Store
 from feedhorn.engine.cache.temporary import TemporaryStore
 from feedhorn.engine.sources.files import Files
-from feedhorn.engine.cache.sizes import parse_size
 
 Where = str | os.PathLike[str] | None
 Size = int | float | str | None

@@ -59,7 +59,9 @@ class PixelFile:
         spans = np.stack([addresses - lead - lowest, offsets - lead, lengths, needed], axis=1).tolist()
         for start, offset, length, least in spans:
             if self.read_into(memory[start : start + length], offset, direct) < least:
-                raise OSError(f"The pixel cache {printable(self.name)} was cut short while in use. Start the run again.")
+                raise OSError(
+                    f"The pixel cache {printable(self.name)} was cut short while in use. Start the run again."
+                )
         if self.timed:
             self.timed(len(spans), time.perf_counter() - began)
 

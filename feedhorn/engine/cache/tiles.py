@@ -12,7 +12,7 @@ from feedhorn.datasets.jpeg import Reduction
 from feedhorn.engine.cache.pixel_cache import PixelCache
 from feedhorn.engine.cache.pixel_file import PAGE, UnreadImages, whole_pages
 from feedhorn.engine.cache.reduction import reduction_for
-from feedhorn.engine.cache.store import COLUMNS, FILE, PLANAR, POSITION, SCALE, STAMP, Store, scale_of, sizes_of
+from feedhorn.engine.cache.store import COLUMNS, FILE, PLANAR, POSITION, SCALE, Store, scale_of, sizes_of
 from feedhorn.engine.cpu.buffers import Buffers, address, memory_at
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.bounds import readable_table

@@ -59,7 +59,9 @@ def from_paths(paths: Sequence[str], **options: Any) -> Files:
     return _loaded(paths, "", Targets(np.zeros(0, np.int64)), {"channels": 3, "max_side": None} | options, None)
 
 
-def _loaded(paths: Sequence[str], root: str, targets: Targets, options: dict[str, Any], store: ByteStore | None) -> Files:
+def _loaded(
+    paths: Sequence[str], root: str, targets: Targets, options: dict[str, Any], store: ByteStore | None
+) -> Files:
     def decode(path: str, room: Room | None, shrink: Shrink | None = None) -> NDArray[np.uint8]:
         content = None if store is None else store.read(path)
         return load_array(path, room=room, content=content, shrink=shrink, **options)
