@@ -63,7 +63,7 @@ def _last_used(folder: Path) -> float:
 
 
 def make_room(root: Path, size: int, idle_since: float) -> None:
-    """Free space until the cache holds at most `size`: dead files first, then the folders that have been idle longest."""
+    """Shrink the cache to `size`: dead files go first, and then the folders that have been idle longest."""
     sweep(pixel_files(root))
     files = pixel_files(root)
     held, used = size_of(files), {folder: _last_used(folder) for folder in {file.parent for file in files}}

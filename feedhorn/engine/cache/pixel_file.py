@@ -26,8 +26,8 @@ def whole_pages(sizes: Ints) -> Ints:
 class PixelFile:
     """An open file, which it closes. It stays readable after it is deleted.
 
-    While `direct` is set, reads go round the system's own cache. That takes a quarter of the processor's time, and loses
-    nothing where the file is too large to stay there.
+    While `direct` is set, reads go round the system's own cache. That takes a quarter of the processor's time, and
+    loses nothing where the file is too large to stay there.
     """
 
     def __init__(self, descriptor: int, name: str) -> None:

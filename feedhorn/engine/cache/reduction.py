@@ -8,8 +8,8 @@ from feedhorn.engine.pipeline.fusion_plan import Plan
 from feedhorn.engine.pipeline.ops.base import Op
 from feedhorn.engine.pipeline.ops.geometry import Flip, RandomResizedCrop, Resize
 
-# Decoded pixels along each pixel of the result. With the first, the sharpest of real photos is within a grey level of its
-# full decoding, on average over its pixels. A random crop has that at its mean area, and the second at its smallest.
+# Decoded pixels along each pixel of the result. With the first, even a sharp photo's mean error is under a grey level.
+# A random crop has the first at its mean area, and the second at its smallest.
 _AMPLE, _LEAST = 2.9, 1.8
 
 
