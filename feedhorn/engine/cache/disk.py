@@ -81,15 +81,16 @@ class DiskStore(Store):
             stored = found[1]
             if not stored.planar and not Reduction.concerns(stored.height, stored.width):
                 scale = 0
-            elif reduction and (size := self._photo_size(path, stored)) and reduction.factor(*size) > 1:
+            elif reduction and self._is_reduced(path, reduction):
                 return None
         if found is None:
             return None
         number, stored = found
         return stored.offset, stored.height, stored.width, stored.planar, number, scale
 
-    def _photo_size(self, path: str, stored: Stored) -> tuple[int, int] | None:
-        return jpeg_size(path) if stored.planar else (stored.height, stored.width)
+    def _is_reduced(self, path: str, reduction: Reduction) -> bool:
+        """A file in a store may be, since its header is not worth a request."""
+        return self.source.store is not None or reduction.factor(*(jpeg_size(path) or (0, 0))) > 1
 
     def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, seconds: float) -> None:
         writer = self._writers.get(os.getpid()) or self._writers.setdefault(
