@@ -67,12 +67,11 @@ def test_batches_are_identical_in_every_state(
         assert torch.equal(run(**arguments), expected)
         assert decodes.value == COUNT
 
-    # As if nothing fitted in the system's cache, so that reads go round it.
-    monkeypatch.setattr(disk, "available_memory", lambda: 0)
-    monkeypatch.setattr(temporary, "memory_share", lambda ranks: 0)
+    # As if nothing fitted in the system's cache, so that the files are read and not mapped.
+    monkeypatch.setattr(disk, "memory_share", lambda: 0)
+    monkeypatch.setattr(scratch, "_MOST_WRITES", COUNT)
     monkeypatch.setattr(tiles, "_TILE_BYTES", 4000 * channels)
     for arguments, count in ({"cache": tmp_path / "disk"}, 0), ({"cache_memory": 0}, COUNT):
-        monkeypatch.setattr(scratch, "_MOST_WRITES", COUNT)
         assert torch.equal(run(**arguments), expected)
         assert decodes.value == count
     for arguments in {"cache": "memory"}, {"cache_disk": 20_000}:
@@ -85,6 +84,7 @@ def test_only_a_crops_rows_are_read(photos, monkeypatch):
     monkeypatch.setattr(
         pixel_file.PixelFile, "read_into", lambda file, to, *rest: (lengths.append(len(to)), read(file, to, *rest))[1]
     )
+    monkeypatch.setattr(temporary.Pace, "disk_was_slow", True)  # Or whole pages would be read.
     epochs(module(photos, "cropped and flipped", cache_memory=0), 2)
     assert sorted(lengths) == sorted(3 * (15 * (64 - number) + 16) for number in range(COUNT))
 

@@ -97,6 +97,7 @@ def test_the_disk_format_is_version_1(tmp_path, monkeypatch):
     folder.mkdir(parents=True)
     (folder / "first.pixels").write_bytes(stored)
     monkeypatch.setattr(store, "stamps_of", lambda *_: np.array([[5, 6, 7]]))
+    monkeypatch.setattr(disk, "memory_share", lambda: 0)
     found = disk.DiskStore(from_paths(["/photos/a.png"]), "a recipe", tmp_path, None, 0)
     found.begin(None, 1)
     ((offset, height, width, planar, number, *_),) = found.find(np.array([0]), None).tolist()
@@ -150,7 +151,8 @@ def test_the_command_shows_prunes_and_clears_only_pixels(photos, tmp_path):
     assert sorted(path.name for path in folder.rglob("*")) == ["notes.txt", "pixels-v1"]
 
 
-def test_a_file_that_is_cut_short_while_in_use_is_an_error(photos, tmp_path):
+def test_a_file_that_is_cut_short_while_in_use_is_an_error(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "memory_share", lambda: 0)
     dm = module(photos, cache=tmp_path / "disk")
     epochs(dm, 2)
     os.truncate(*pixel_files(tmp_path / "disk"), 100)

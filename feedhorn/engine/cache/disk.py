@@ -1,5 +1,6 @@
 """The cache that lasts, which every rank and every later run reads."""
 
+import mmap
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -13,14 +14,18 @@ from feedhorn.engine.cache.housekeeping import RECIPE, size_of, sweep
 from feedhorn.engine.cache.pixel_file import PixelFile
 from feedhorn.engine.cache.stamps import NO_FILE
 from feedhorn.engine.cache.store import POSITION, SCALE, STAMP, Store, scale_of
-from feedhorn.engine.cpu.buffers import memory_at
+from feedhorn.engine.cpu.buffers import address, memory_at
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.machine import available_memory
+from feedhorn.engine.machine import memory_share, ranks_here
 from feedhorn.engine.sources.files import Files
 
 
 class DiskStore(Store):
-    """The other arguments are those of `DiskWriter`."""
+    """The other arguments are those of `DiskWriter`.
+
+    Files that the system can keep in memory are mapped, which copies nothing. Larger ones are read explicitly: faulting
+    their pages in is no quicker than decoding.
+    """
 
     def __init__(self, source: Files, recipe: str, root: Path, cap: int | None, began: float) -> None:
         super().__init__(source, forks=False)
@@ -28,6 +33,8 @@ class DiskStore(Store):
         self._folder, self._size = folder_of(root, recipe), 0
         self._stored: dict[bytes, tuple[int, Stored]] = {}  # With the number of the file.
         self._read_to: dict[Path, tuple[int, int]] = {}  # The file's number, and where its next header is.
+        self._fits, self._maps = True, list[object]()
+        self._addresses: dict[int, int] = {}  # Of the files that are mapped.
         self._written: set[bytes] = set()
         self._writers: dict[int, DiskWriter] = {}
 
@@ -35,10 +42,12 @@ class DiskStore(Store):
         """Take in what any process has added since the last time."""
         if size_of(self._folder.glob("*.pixels")) != self._size:  # An entry that dies is written anew.
             sweep(self._folder.glob("*.pixels"))
+            self._size = size_of(self._folder.glob("*.pixels"))
+            self._fits = self._size <= memory_share() * ranks_here() // 2
         paths = sorted(self._folder.glob("*.pixels"))
-        self._size = size_of(paths)
-        if not set(paths) >= set(self._read_to):
-            return False  # The space of a deleted file is freed only when it is closed.
+        # The space of a deleted file is freed only when it is closed.
+        if not set(paths) >= set(self._read_to) or (self._maps and not self._fits):
+            return False
         self._writers = {pid: writer for pid, writer in self._writers.items() if not writer.lost}
         self._written = set()
         with suppress(OSError):  # A cache may be read-only.
@@ -47,9 +56,6 @@ class DiskStore(Store):
         for path in paths:
             with suppress(OSError):  # Deleted since.
                 self._read(path)
-        direct = self._size > available_memory() // 2
-        for file in self.files.values():
-            file.direct = direct
         self.recheck()
         return True
 
@@ -57,11 +63,18 @@ class DiskStore(Store):
         number, position = self._read_to.get(path, (len(self.files) + 1, 0))
         if number not in self.files:
             self.files[number] = PixelFile(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), str(path))
+        end = position
         for key, stored in entries_in(self.files[number], position):
             if stored.size == stored.height * stored.width * self.source.channels > 0:
                 self._stored[key] = number, stored
-            position = stored.offset + stored.size
-        self._read_to[path] = number, position
+            end = stored.offset + stored.size
+        self._read_to[path] = number, end
+        if end > position:
+            self._addresses.pop(number, None)
+            if self._fits:
+                mapped = mmap.mmap(self.files[number].descriptor, end, access=mmap.ACCESS_READ)
+                self._maps.append(np.frombuffer(mapped, np.uint8))
+                self._addresses[number] = address(self._maps[-1])
 
     def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
         entries = super().find(rows, reduction)
@@ -86,7 +99,8 @@ class DiskStore(Store):
         if found is None:
             return None
         number, stored = found
-        return stored.offset, stored.height, stored.width, stored.planar, number, scale
+        start = self._addresses.get(number, 0)
+        return start + stored.offset, stored.height, stored.width, stored.planar, 0 if start else number, scale
 
     def _is_reduced(self, path: str, reduction: Reduction) -> bool:
         """A file in a store may be, since its header is not worth a request."""

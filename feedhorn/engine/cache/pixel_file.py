@@ -30,8 +30,8 @@ class PixelFile:
     loses nothing where the file is too large to stay there.
     """
 
-    def __init__(self, descriptor: int, name: str) -> None:
-        self.name, self.direct = name, False
+    def __init__(self, descriptor: int, name: str, direct: bool = True) -> None:
+        self.name, self.direct = name, direct
         self.descriptor = self.unbuffered = descriptor
         self.timed: Callable[[int, float], None] | None = None
         self._seeking = threading.Lock()

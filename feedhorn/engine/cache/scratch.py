@@ -19,7 +19,7 @@ from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.text import printable
 
 # Tiles on their way to the disk. With more, the disk is slower than the decoders, and must not hold them back.
-_MOST_WRITES = 8
+_MOST_WRITES = 6
 
 log = logging.getLogger("feedhorn")
 

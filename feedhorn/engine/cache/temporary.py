@@ -30,8 +30,8 @@ class Pace:
     """What each way to the pixels costs on this machine. Threads may lose an update, which does no harm."""
 
     def __init__(self, forks: bool) -> None:
-        state = zeros((6,), forks, np.float64)
-        self._decoded, self._read, self._filling = state[:3], state[3:5], state[5:]
+        state = zeros((7,), forks, np.float64)
+        self._decoded, self._read, self._filling, self._slow = state[:3], state[3:5], state[5:6], state[6:]
 
     def decoded(self, count: int, size: int, seconds: float) -> None:
         self._decoded += count, size, seconds
@@ -52,11 +52,16 @@ class Pace:
         """Some virtual machines take longer to hand out a fresh page than it takes to decode the pixels on it."""
         return bool(self._filling[0] > 0.25 + self._decoded[2] / 25)
 
+    @property
+    def disk_was_slow(self) -> bool:
+        return bool(self._slow[0])
+
     def disk_is_slow(self) -> bool:
         """Whether decoding again is quicker. Each yes lowers the estimate, so that the disk is tried now and then."""
         (reads, reading), (decodes, _, decoding) = self._read.tolist(), self._decoded.tolist()
         if slow := reads >= _SAMPLE and reading * decodes > decoding * reads:
             self._read[1] *= 0.95
+            self._slow[0] = 1
         return slow
 
 
@@ -90,7 +95,9 @@ class TemporaryStore(Store):
         self._count = count
         if self.scratch and self.scratch.used and self._writable:
             self.scratch.wait()
-            self.scratch.file.direct = self.scratch.used > memory_share(self._local_ranks) // 2
+            # The system's cache costs processor time, which only a slow disk repays.
+            fits = self.scratch.used <= memory_share(self._local_ranks) // 2
+            self.scratch.file.direct = not (fits and self._pace.disk_was_slow)
             if free_space(self.scratch.folder) < KEEP_FREE // 2:
                 return False  # Something else has filled the disk, and needs the room more.
         scales = self._table[: len(self.source.paths), SCALE]

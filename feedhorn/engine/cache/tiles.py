@@ -26,8 +26,8 @@ from feedhorn.engine.sources.files import Files
 
 # A tile ends at this many bytes, so that a batch of very large photos is never in memory at once.
 _TILE_BYTES = 64 << 20
-# Pixels that are decoded or read for one tile are fewer, so that the processor still has them warm when it uses them.
-_LOOSE_BYTES = 8 << 20
+# It ends sooner at this many that are decoded or read for it, or that become objects for the user's code.
+_LOOSE_BYTES, _COPIED_BYTES = 40 << 20, 8 << 20
 _WHOLE = slice(None)
 
 
@@ -129,8 +129,8 @@ class _Decoder:
 
     def _room(self, size: int) -> memoryview:
         if self._next + size > self._end:
-            lease, self._next = self._buffers.take(max(size, 2 * _LOOSE_BYTES))
-            self._end = self._next + max(size, 2 * _LOOSE_BYTES)
+            lease, self._next = self._buffers.take(max(size, _TILE_BYTES))
+            self._end = self._next + max(size, _TILE_BYTES)
             self.holds.append(lease)
         self._next += size
         return memory_at(self._next - size, size)
@@ -165,9 +165,9 @@ class _FileTiles(Tiles):
         slots, asked = np.arange(len(job.indices))[part], job.indices[part].copy()
         rows, entries = self._find(asked)
         _ticket = self._expect(rows, entries)
-        channels, limit = self.source.channels, _LOOSE_BYTES if self.copied else _TILE_BYTES
+        channels, limit = self.source.channels, _COPIED_BYTES if self.copied else _TILE_BYTES
         new, sizes = entries[:, POSITION] == 0, sizes_of(entries, channels)
-        if not new.any() and sizes.sum() <= limit and sizes @ (entries[:, FILE] > 0) <= 2 * _LOOSE_BYTES:
+        if not new.any() and sizes.sum() <= limit:
             yield self._tile(job, entries, slots, None)
             return
         entries[new, : SCALE + 1] = 0
