@@ -33,7 +33,7 @@ class DiskStore(Store):
         self._folder, self._size = folder_of(root, recipe), 0
         self._stored: dict[bytes, tuple[int, Stored]] = {}  # With the number of the file.
         self._read_to: dict[Path, tuple[int, int]] = {}  # The file's number, and where its next header is.
-        self._fits, self._maps = True, list[object]()
+        self._fits, self._maps = True, list[np.ndarray]()
         self._addresses: dict[int, int] = {}  # Of the files that are mapped.
         self._written: set[bytes] = set()
         self._writers: dict[int, DiskWriter] = {}

@@ -83,7 +83,8 @@ class PixelCache:
         """The budgets of a cache that ends with the process: for memory, and for a scratch file in some folder."""
         where, memory, disk = self.settings
         folder = scratch_folder() if where == "auto" and disk != 0 and hasattr(os, "pwrite") else None
-        return memory_budget(memory, local_ranks), folder and (folder, scratch_budget(folder, disk, local_ranks))
+        scratch = (folder, scratch_budget(folder, disk, local_ranks)) if folder else None
+        return memory_budget(memory, local_ranks), scratch
 
     def store(
         self,
