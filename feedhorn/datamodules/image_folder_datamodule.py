@@ -20,7 +20,10 @@ from feedhorn.datasets.archives import is_archive
 from feedhorn.datasets.deep_images import checked_range
 from feedhorn.datasets.depth_check import check_depth
 from feedhorn.datasets.file_lists import layout_of, listing_of
-from feedhorn.datasets.stores.places import in_place, read_bytes
+from feedhorn.datasets.stores.huggingface import huggingface_layout
+from feedhorn.datasets.stores.parquet import parquet_finder
+from feedhorn.datasets.stores.places import Patterns, in_place, read_bytes
+from feedhorn.datasets.stores.shards import shard_finder
 from feedhorn.datasets.stores.urls import Private, guarded, is_url, public
 from feedhorn.datasets.table_text import TextTable
 from feedhorn.datasets.tables import Columns, image_folder, read_listing
@@ -118,6 +121,40 @@ class ImageFolderDataModule(VisionDataModule):
         text = TextTable(public(table), columns.named, module.encoding, content)
         images = image_folder(module._in_place(image_dir), module.encoding)
         return module._found_by(partial(layout_of, read_listing(text, images, columns).packed()))
+
+    @classmethod
+    def from_huggingface(
+        cls, dataset: Any, image_column: str | None = None, label_column: str | None = None, **kwargs: Any
+    ) -> Self:
+        """A module over a Hugging Face `Dataset`, or over the splits of a `DatasetDict`."""
+        return cls(os.getcwd(), **kwargs)._found_by(partial(huggingface_layout, dataset, image_column, label_column))
+
+    @classmethod
+    def from_parquet(
+        cls,
+        files: Patterns | Mapping[str, Patterns],
+        image_column: str | None = None,
+        label_column: str | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A module over Parquet files of encoded images, or over a dict of such files by split."""
+        module = cls(os.getcwd(), **kwargs)
+        return module._found_by(parquet_finder(files, image_column, label_column, module.storage_options))
+
+    @classmethod
+    def from_shards(
+        cls,
+        train: Patterns,
+        val: Patterns | None = None,
+        test: Patterns | None = None,
+        *,
+        image_column: str | None = None,
+        label_column: str | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A module over WebDataset's tar shards, such as "train-{000..127}.tar"."""
+        module, shards = cls(os.getcwd(), **kwargs), {"train": train, "val": val, "test": test}
+        return module._found_by(shard_finder(shards, image_column, label_column, module.storage_options))
 
     def _found_by(self, finder: Callable[[Sequence[str] | None], Layout]) -> Self:
         if self.label_from != "folder":

@@ -17,6 +17,8 @@ from feedhorn.datasets.mnist_dataset import MNIST, BinaryMNIST, FashionMNIST
 from feedhorn.datasets.paths import PathList
 from feedhorn.datasets.stl10_dataset import STL10
 from feedhorn.datasets.storage import cache_home
+from feedhorn.datasets.stores.huggingface import HuggingFaceImages
+from feedhorn.datasets.stores.protocol import StoreError
 from feedhorn.datasets.tables import read_table
 
 __all__ = [
@@ -32,11 +34,13 @@ __all__ = [
     "DogCat",
     "DownloadError",
     "FashionMNIST",
+    "HuggingFaceImages",
     "ImageFiles",
     "ImageFolder",
     "Layout",
     "LightDataset",
     "PathList",
+    "StoreError",
     "TrialCIFAR10",
     "UnreadableImageError",
     "cache_home",

@@ -1,7 +1,7 @@
 """From the names and labels that a store holds, split by split, to datasets that share one class map."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import TypeVar
@@ -17,6 +17,8 @@ from feedhorn.text import printable
 
 T = TypeVar("T")
 Label = int | str | None
+# Takes the user's `classes`.
+Finder = Callable[[Sequence[str] | None], Layout]
 
 _UNLABELLED = (None, -1, "")
 

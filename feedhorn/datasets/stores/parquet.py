@@ -13,6 +13,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,7 +23,7 @@ from feedhorn.datasets.image_files import Layout
 from feedhorn.datasets.storage import cache_home, locked, scratch
 from feedhorn.datasets.stores import columns
 from feedhorn.datasets.stores.blobs import Blob, LocalBlob, kept_at
-from feedhorn.datasets.stores.layouts import Rows, by_split, make_layout, split_in
+from feedhorn.datasets.stores.layouts import Finder, Rows, by_split, make_layout, split_in
 from feedhorn.datasets.stores.names import below
 from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.datasets.stores.places import Patterns, common_folder, find_files, for_each
@@ -39,21 +40,22 @@ _BUFFER = 8 << 20
 _GROUPS_AT_ONCE = 8
 
 
-def parquet_layout(
-    files: Patterns | Mapping[str, Patterns],
-    image_column: str | None,
-    label_column: str | None,
-    options: Options,
-    classes: Sequence[str] | None,
-) -> Layout:
+def parquet_finder(
+    files: Patterns | Mapping[str, Patterns], image: str | None, label: str | None, options: Options
+) -> Finder:
+    """The files are chosen now, so that a pattern cannot come to mean others."""
     if isinstance(files, Mapping):
         splits = {split: find_files(patterns, ".parquet", options) for split, patterns in by_split(files).items()}
     else:
         splits = _named_splits(find_files(files, ".parquet", options))
-    return make_layout(
-        {split: _rows(blobs, image_column, label_column, split in ("train", "val")) for split, blobs in splits.items()},
-        classes,
-    )
+    return partial(_layout, splits, image, label)
+
+
+def _layout(
+    splits: dict[str, list[Blob]], image: str | None, label: str | None, classes: Sequence[str] | None
+) -> Layout:
+    rows = {split: _rows(blobs, image, label, split in ("train", "val")) for split, blobs in splits.items()}
+    return make_layout(rows, classes)
 
 
 def _named_splits(blobs: list[Blob]) -> dict[str, list[Blob]]:

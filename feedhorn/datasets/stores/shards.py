@@ -7,12 +7,13 @@ from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import IO
 
 from feedhorn.datasets.image_files import Layout
 from feedhorn.datasets.storage import is_writable, locked, scratch
 from feedhorn.datasets.stores.blobs import Blob, kept_at
-from feedhorn.datasets.stores.layouts import Label, Rows, make_layout
+from feedhorn.datasets.stores.layouts import Finder, Label, Rows, by_split, make_layout
 from feedhorn.datasets.stores.names import Names, below
 from feedhorn.datasets.stores.places import Patterns, common_folder, find_files, for_each
 from feedhorn.datasets.stores.read_ahead import ReadAhead
@@ -31,18 +32,21 @@ _USUAL_LABELS = ("cls", "label")
 _LONGEST_LABEL = 1 << 20
 
 
-def shard_layout(
-    shards: Mapping[str, Patterns],
-    image_column: str | None,
-    label_column: str | None,
-    options: Options,
-    classes: Sequence[str] | None,
+def shard_finder(
+    shards: Mapping[str, Patterns | None], image: str | None, label: str | None, options: Options
+) -> Finder:
+    """The shards are chosen now, so that a pattern cannot come to mean others."""
+    found = {split: find_files(given, ".tar", options) for split, given in shards.items() if given is not None}
+    return partial(_layout, by_split(found), image, label)
+
+
+def _layout(
+    shards: dict[str, list[Blob]], image: str | None, label: str | None, classes: Sequence[str] | None
 ) -> Layout:
     splits = {}
-    for split, patterns in shards.items():
-        blobs = find_files(patterns, ".tar", options)
+    for split, blobs in shards.items():
         remote, root = any(blob.is_remote for blob in blobs), common_folder(blobs)
-        indices = for_each(lambda blob: _index(blob, image_column, label_column), blobs, remote)
+        indices = for_each(partial(_index, image=image, label=label), blobs, remote)
         pairs = zip(blobs, indices, strict=True)
         names = [f"{below(root, blob.name)}/{name}" for blob, index in pairs for name in index.names]
         labels = [label for index in indices for label in index.labels]

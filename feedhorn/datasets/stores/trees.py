@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from feedhorn.datasets.archives import Tally, size_limit
 from feedhorn.datasets.decode import UnreadableImageError
 from feedhorn.datasets.stores.blobs import Blob
 from feedhorn.datasets.stores.names import Folders, below, short_hash
@@ -58,9 +59,12 @@ class RemoteFolder(_Listed):
 
 
 class _Archive(_Listed):
-    """Each member has a row of numbers that begins with its start and its length in the archive."""
+    """Each member has a row of numbers that begins with its start, its length in the archive, and its size."""
 
     def __init__(self, blob: Blob, rows: dict[str, tuple[int, ...]]) -> None:
+        tally = Tally(blob.name, size_limit(blob.size))
+        for name, row in rows.items():
+            tally.add(name, row[2])
         super().__init__(blob.name, list(rows))
         self._blob, self._rows = blob, np.array(list(rows.values()), np.int64)
 
@@ -77,10 +81,10 @@ class _Archive(_Listed):
 class Tar(_Archive):
     def __init__(self, blob: Blob) -> None:
         with blob.open_whole() as stream:
-            super().__init__(blob, {name: (start, size) for name, start, size in members(blob, stream)})
+            super().__init__(blob, {name: (start, size, size) for name, start, size in members(blob, stream)})
 
     def fetch(self, path: str) -> bytes:
-        return self._blob.read(*self._row(path))
+        return self._blob.read(*self._row(path)[:2])
 
 
 class Zip(_Archive):
@@ -105,12 +109,12 @@ class Zip(_Archive):
             span = min(ends[start] - start, _LOCAL_HEADER.size + 2 * 0xFFFF + entry.compress_size)
             written = entry.filename.replace("\\", "/")
             if name := tidy(written):
-                sizes = entry.compress_size, entry.file_size
+                sizes = entry.file_size, entry.compress_size
                 rows[name + "/" * written.endswith("/")] = start, span, *sizes, entry.compress_type, entry.CRC
         super().__init__(blob, rows)
 
     def fetch(self, path: str) -> bytes:
-        start, span, packed_size, size, deflated, checksum = self._row(path)
+        start, span, size, packed_size, deflated, checksum = self._row(path)
         record = self._blob.read(start, span)
         try:
             _, *lengths = _LOCAL_HEADER.unpack_from(record)
