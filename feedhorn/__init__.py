@@ -1,3 +1,18 @@
-"""Fast, exact PyTorch Lightning DataModules for images."""
+"""Fast, exact loaders and PyTorch Lightning DataModules for images."""
 
-__version__ = "0.1.0"
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from feedhorn.engine.loader.data_loader import DataLoader
+
+__all__ = ["DataLoader"]
+__version__ = "0.2.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Imported late, so that `feedhorn --help` and `feedhorn.datasets` stay quick.
+    if name == "DataLoader":
+        from feedhorn.engine.loader.data_loader import DataLoader
+
+        return DataLoader
+    raise AttributeError(f"module 'feedhorn' has no attribute {name!r}")

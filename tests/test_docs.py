@@ -13,8 +13,8 @@ from pytorch_lightning import LightningDataModule
 from torchvision.transforms.functional import pil_to_tensor
 
 from feedhorn import datamodules
-from feedhorn.datamodules.datasets_datamodule import DatasetsDataModule
-from feedhorn.datamodules.settings import argument_names
+from feedhorn.datamodules.argument_rules import names as argument_names
+from feedhorn.datamodules.vision_datamodule import DatasetsDataModule
 from feedhorn.datasets import ImageFolder
 from feedhorn.demo import draw_shapes
 

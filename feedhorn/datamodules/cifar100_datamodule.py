@@ -1,5 +1,5 @@
+from feedhorn.datamodules.attributes import Transform
 from feedhorn.datamodules.cifar10_datamodule import CIFAR10DataModule
-from feedhorn.datamodules.transforming import Transform
 from feedhorn.datasets import CIFAR100
 from feedhorn.transforms import cifar100_normalization
 

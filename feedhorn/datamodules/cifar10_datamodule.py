@@ -2,8 +2,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from feedhorn.datamodules.settings import derived
-from feedhorn.datamodules.transforming import Transform
+from feedhorn.datamodules.attributes import Transform, derived
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import CIFAR10, TrialCIFAR10
 from feedhorn.transforms import cifar10_normalization
@@ -41,7 +40,7 @@ class TinyCIFAR10DataModule(CIFAR10DataModule):
         self,
         data_dir: str | os.PathLike | None = None,
         val_split: int | float = 50,
-        num_workers: int | None = None,
+        num_workers: int | None = 0,
         num_samples: int = 100,
         labels: Sequence[int] | None = (1, 5, 8),
         *args: Any,
@@ -54,6 +53,5 @@ class TinyCIFAR10DataModule(CIFAR10DataModule):
     def EXTRA_ARGS(self) -> dict[str, Any]:
         return {"num_samples": self.num_samples, "labels": self.labels}
 
-    @derived
-    def classes(self) -> list[str]:
+    def _class_names(self) -> list[str]:
         return [CIFAR10.classes[label] for label in self.labels or range(10)]

@@ -1,10 +1,9 @@
 import os
 from typing import Any
 
+from feedhorn.datamodules.attributes import Transform, derived
 from feedhorn.datamodules.mnist_datamodule import MNISTDataModule
-from feedhorn.datamodules.settings import derived
 from feedhorn.datamodules.splits import share_size
-from feedhorn.datamodules.transforming import Transform
 from feedhorn.datasets import EMNIST
 from feedhorn.transforms import emnist_normalization
 
@@ -38,8 +37,7 @@ class EMNISTDataModule(MNISTDataModule):
     def EXTRA_ARGS(self) -> dict[str, Any]:
         return {"split": self.split}
 
-    @derived
-    def classes(self) -> list[str]:
+    def _class_names(self) -> list[str]:
         return list(EMNIST.CLASSES[self.split])
 
     def normalization(self) -> Transform:

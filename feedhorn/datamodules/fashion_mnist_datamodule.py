@@ -1,5 +1,5 @@
+from feedhorn.datamodules.attributes import Transform
 from feedhorn.datamodules.mnist_datamodule import MNISTDataModule
-from feedhorn.datamodules.transforming import Transform
 from feedhorn.datasets import FashionMNIST
 from feedhorn.transforms import pad_crop
 

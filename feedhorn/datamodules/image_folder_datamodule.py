@@ -11,11 +11,10 @@ import numpy as np
 from torch.utils.data import Subset
 from torchvision import transforms
 
-from feedhorn.datamodules.settings import derived
+from feedhorn.datamodules.attributes import Transform, derived
 from feedhorn.datamodules.splits import Split, share_size
-from feedhorn.datamodules.transforming import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
-from feedhorn.datasets import ImageFiles, Layout, cache_home, scan_folder
+from feedhorn.datasets import ImageFiles, Layout, scan_folder
 from feedhorn.datasets.archives import is_archive
 from feedhorn.datasets.deep_images import checked_range
 from feedhorn.datasets.depth_check import check_depth
@@ -27,7 +26,6 @@ from feedhorn.datasets.stores.shards import shard_finder
 from feedhorn.datasets.stores.urls import Private, guarded, is_url, public
 from feedhorn.datasets.table_text import TextTable
 from feedhorn.datasets.tables import Columns, image_folder, read_listing
-from feedhorn.engine.cache.pixel_cache import CacheSettings, PixelCache
 from feedhorn.engine.sources.known_datasets import path_of
 from feedhorn.engine.sources.wrappers import unwrap
 from feedhorn.explore.report import Audit
@@ -47,8 +45,6 @@ class ImageFolderDataModule(VisionDataModule):
         test_split: How many training files to hold out for testing, or what fraction of them.
         classes: The order of the classes, or a subset of them.
         groups: Takes a file's `Path` and returns its group, such as a patient. No group is divided among splits.
-        on_error: What to do with an unreadable file: "raise", "skip" or "replace".
-        cache: Where decoded pixels are kept: "memory", "disk", a folder's path, or None for nowhere.
         max_side: Shrink larger photos to this longer side as they are loaded.
         stratify: Whether each split holds the classes in proportion.
         target_transform: Applied to each label.
@@ -77,8 +73,6 @@ class ImageFolderDataModule(VisionDataModule):
         test_split: int | float = 0,
         classes: list[str] | None = None,
         groups: Callable | None = None,
-        on_error: str = "raise",
-        cache: str | os.PathLike | None = "auto",
         max_side: int | None = None,
         stratify: bool = True,
         target_transform: Callable | None = None,
@@ -93,7 +87,6 @@ class ImageFolderDataModule(VisionDataModule):
         super().__init__(data_dir, *args, stratify=stratify, **kwargs)
         self.image_size, self.channels, self.max_side = image_size, channels, max_side
         self.test_split, self.classes, self.groups = test_split, classes, groups
-        self.on_error, self.cache = on_error, cache
         self.target_transform, self.loader, self.is_valid_file = target_transform, loader, is_valid_file
         self.label_from, self.value_range = label_from, value_range
         self.encoding, self.storage_options = encoding, storage_options
@@ -181,7 +174,7 @@ class ImageFolderDataModule(VisionDataModule):
 
     @property
     def classes(self) -> Any:
-        return self._class_names()
+        return self._saved_classes or self._class_names()
 
     @classes.setter
     def classes(self, names: Sequence[str] | None) -> None:
@@ -309,8 +302,3 @@ class ImageFolderDataModule(VisionDataModule):
                 "To predict on a split, pass its loader: trainer.predict(model, dm.val_dataloader())."
             )
         return f"Pass test_split=0.1, or add a test folder to {printable(self.data_dir)}."
-
-    def _file_options(self) -> dict[str, Any]:
-        if self._pixels.settings != CacheSettings.of(self.cache):
-            self._pixels = PixelCache(self.cache)
-        return {"on_error": self.on_error, "cache": self._pixels}

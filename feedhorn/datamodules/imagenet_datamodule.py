@@ -5,9 +5,9 @@ from typing import Any
 
 from torchvision import transforms
 
+from feedhorn.datamodules.attributes import Transform
 from feedhorn.datamodules.image_folder_datamodule import ImageFolderDataModule
 from feedhorn.datamodules.splits import Split, last_of_each_class
-from feedhorn.datamodules.transforming import Transform
 from feedhorn.datasets import Layout
 from feedhorn.datasets.imagenet_files import imagenet_folder, kaggle_val_labels
 from feedhorn.engine.pipeline.evaluation_recipe import augmented
@@ -32,7 +32,7 @@ class ImagenetDataModule(ImageFolderDataModule):
         data_dir: str | os.PathLike,
         num_imgs_per_val_class: int = 50,
         image_size: int = 224,
-        num_workers: int | None = None,
+        num_workers: int | None = 0,
         batch_size: int = 32,
         *,
         val_split: int | float = 0,

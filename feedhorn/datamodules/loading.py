@@ -1,92 +1,123 @@
-"""Building a datamodule's loaders, and putting their predictions back in order."""
+"""Configuring a loader from a datamodule's present arguments."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import torch
-from torch import Tensor, distributed
-from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader, IterableDataset
 
+from feedhorn.datamodules.attributes import SPLITS
+from feedhorn.datamodules.lightning import private_state
+from feedhorn.datamodules.lightning.trainer_link import TrainerLink
 from feedhorn.datamodules.sampling import make_sampler
-from feedhorn.engine.loader.data_loader import Loader
+from feedhorn.datamodules.split_transforms import Recipes, deferral_of, unnormalized
+from feedhorn.engine.cache.pixel_cache import CacheSettings, PixelCache
+from feedhorn.engine.loader.explanation import explain
 from feedhorn.engine.loader.options import Options
-from feedhorn.engine.loader.order import EpochSampler
-from feedhorn.engine.loader.route import start_method
-from feedhorn.engine.loader.streams import StreamLoader
-from feedhorn.engine.machine import cores
+from feedhorn.engine.loader.order import EpochOrder
+from feedhorn.engine.loader.progress import Progress
+from feedhorn.engine.loader.split_loader import Role, SplitLoader
+from feedhorn.engine.loader.work_units import OnError
+from feedhorn.transforms.preprocessor import DataPreprocessor, map_images
+
+if TYPE_CHECKING:
+    from feedhorn.datamodules.vision_datamodule import VisionDataModule
 
 
-def make_loader(module: Any, dataset: Any, split: str, shuffle: bool) -> DataLoader[Any]:
-    """A fresh loader with the module's present arguments."""
-    run, training = module._run, split == "train"
-    module._take_place()
-    run.seed = int(module.seed)
-    batch_size = int(module.batch_size if training else module.eval_batch_size or module.batch_size)
-    drop_last = bool(module.drop_last and training)
-    wanted = module.pin_memory
-    if wanted is None:
-        wanted = not module._task or module.trainer.strategy.root_device.type == "cuda"
-    pin = bool(wanted) and torch.cuda.is_available()
-    collate = module.collate_fn.get(split) if isinstance(module.collate_fn, Mapping) else module.collate_fn
-    options = Options(
+def new_progress() -> dict[str, Progress]:
+    bad_files: dict[str, str] = {}
+    return {split: Progress(0, split, bad_files=bad_files) for split in SPLITS}
+
+
+def _for_split(value: Any, split: str) -> Any:
+    return value.get(split) if isinstance(value, Mapping) else value
+
+
+def _options(module: "VisionDataModule", split: str) -> Options:
+    wanted = module.cache, module.cache_memory, module.cache_disk
+    if module._pixels.settings != CacheSettings.of(*wanted):
+        module._pixels = PixelCache(*wanted)
+    return Options(
         split,
-        module.num_workers,
-        pin_memory=pin,
-        collate_fn=collate,
+        num_workers=module.num_workers or 0,
+        num_threads=module.num_threads,
+        collate_fn=_for_split(module.collate_fn, split),
+        batch_transform=_for_split(module.batch_transform, split),
         batch_format=module.batch_format,
-        **module._file_options(),
+        on_error=cast(OnError, module.on_error),
+        cache=module._pixels or None,
     )
-    # What Lightning reads to give its advice on workers. The loaders go by `options`.
-    shown = max(2, cores(run.place.local_ranks)) if module.num_workers is None else module.num_workers
-    arguments = {
-        "options": options,
-        "run": run,
-        "batch_size": batch_size,
-        "drop_last": drop_last,
-        "num_workers": shown,
-        "persistent_workers": shown > 0 and start_method() == "spawn",
-    }
-    if isinstance(dataset, IterableDataset):
-        if training and module.sampler is not None:
-            raise ValueError("An iterable dataset has no indices, so it cannot take a sampler: pass sampler=None.")
-        return StreamLoader(dataset, pad=module.pad_eval, **arguments)
-    source = make_sampler(module.sampler, dataset, lambda: module.classes, run.seed) if training else None
-    sampler = EpochSampler(len(dataset), run, split, batch_size, shuffle, drop_last, module.pad_eval, source)
-    loader = Loader(dataset, sampler=sampler, **arguments)
-    if drop_last and not len(loader):
-        raise ValueError(
-            f"drop_last=True leaves nothing of {len(dataset)} training samples: lower batch_size={batch_size}."
+
+
+@dataclass
+class _Normalizing:
+    """Without the datamodule's hook, only uint8 for a loop of the user's own is left to the preprocessor.
+
+    Nothing would show that floats, or what a Trainer hands the model, had not been normalised.
+    """
+
+    preprocessor: DataPreprocessor
+    progress: Progress
+
+    def __call__(self, batch: Any) -> Any:
+        if self.progress.driver:
+            return batch
+        types: list[torch.dtype] = []
+        map_images(batch, lambda images: types.append(images.dtype) or images)  # type: ignore[func-returns-value]
+        leave = set(types) == {torch.uint8} and not private_state.trainer_is_reading()
+        return batch if leave else map_images(batch, self.preprocessor.scale)
+
+
+def make_loader(module: "VisionDataModule", dataset: Any, split: str, shuffle: bool) -> DataLoader[Any]:
+    progress, training = module._progress[split], split == "train"
+    progress.seed = int(module.seed)
+    link = progress.driver if isinstance(progress.driver, TrainerLink) else None
+    role = Role(progress, _options(module, split), pad_eval=module.pad_eval, pin_memory=module.pin_memory)
+    module._pixels.recheck()
+    recipes = module._datasets.recipes_behind(dataset)
+    if deferral := deferral_of(module):
+        recipes.append(Recipes())
+        dataset, role.finish = (
+            unnormalized(dataset, deferral, recipes[-1]),
+            _Normalizing(deferral.preprocessor, progress),
         )
+    role.before_pass = [found.refresh for found in recipes]
+    if link:
+        link.quieten_advice()
+        role.pin_memory = link.on_cuda if role.pin_memory is None else role.pin_memory
+    if not isinstance(dataset, IterableDataset):
+        source = make_sampler(module.sampler, dataset, lambda: module.classes, progress.seed) if training else None
+        role.order = EpochOrder(len(dataset), shuffle, source, progress.seed, alone=bool(link and not link.shards))
+        if link and module._task == "predict":
+            role.order.padded_for = link.predicting_ranks(len(dataset), module.pad_eval)
+    elif training and module.sampler is not None:
+        raise ValueError("An iterable dataset has no indices, so it cannot take a sampler: pass sampler=None.")
+    size = int(module.batch_size if training else module.eval_batch_size or module.batch_size)
+    workers = role.options.num_workers
+    loader = SplitLoader(
+        dataset,
+        role=role,
+        batch_size=size,
+        sampler=role.order,
+        num_workers=workers,
+        collate_fn=role.options.collate_fn,
+        pin_memory=bool(role.pin_memory) and torch.cuda.is_available(),
+        drop_last=bool(module.drop_last and training),
+        timeout=module.timeout if workers else 0,
+        worker_init_fn=module.worker_init_fn,
+        prefetch_factor=module.prefetch_factor if workers else None,
+        persistent_workers=bool(module.persistent_workers and workers),
+    )
+    if loader.drop_last and role.order is not None and not len(loader):
+        raise ValueError(f"drop_last=True leaves nothing of {len(dataset)} training samples: lower batch_size={size}.")
     return loader
 
 
-def in_order(batches: Sequence[Any], total: int | None, ranks: int) -> Any:
-    """Join `Trainer.predict`'s batches from all ranks. Rank r has had the samples r, r + ranks, and so on."""
-    if not batches:
-        raise ValueError("There are no predictions. Under ddp_spawn and ddp_fork, call this in on_predict_epoch_end.")
-    shares: list[Any] = [tree_map(_joined, *batches, is_leaf=_is_column)]
-    if ranks > 1:
-        own, shares = shares[0], [None] * ranks
-        distributed.all_gather_object(shares, own)
-
-    def interleave(*columns: Any) -> Any:
-        joined = _joined(*columns)
-        positions = np.concatenate([rank + ranks * np.arange(len(column)) for rank, column in enumerate(columns)])
-        if total is not None and not total <= len(positions) < total + ranks:
-            raise ValueError(f"There are {len(positions)} predictions for {total} samples: predict one row for each.")
-        order = np.argsort(positions)[:total]
-        return [joined[place] for place in order] if isinstance(joined, list) else joined[order]
-
-    return tree_map(interleave, *shares, is_leaf=_is_column)
-
-
-def _is_column(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str | int | float) for item in value)
-
-
-def _joined(*parts: Any) -> Any:
-    if isinstance(parts[0], list):
-        return [item for part in parts for item in part]
-    return torch.cat([part.cpu() for part in parts]) if isinstance(parts[0], Tensor) else np.concatenate(parts)
+def explained(module: "VisionDataModule", split: str) -> list[str]:
+    """A line on the split's source and workers, and then a line for each step."""
+    dataset = module._needed(split)
+    if deferral := deferral_of(module):
+        dataset = unnormalized(dataset, deferral, Recipes())
+    driver = module._progress[split].driver
+    return explain(dataset, replace(_options(module, split), local_ranks=driver.local_ranks if driver else 1))

@@ -1,4 +1,4 @@
-from feedhorn.datamodules.transforming import Transform
+from feedhorn.datamodules.attributes import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import MNIST
 from feedhorn.transforms import mnist_normalization, pad_crop

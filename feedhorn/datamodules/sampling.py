@@ -9,6 +9,7 @@ from torch.utils.data import WeightedRandomSampler
 
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.generators import user_code
+from feedhorn.engine.loader.order import layers
 from feedhorn.engine.sources.wrappers import labels_of
 
 
@@ -24,11 +25,18 @@ def known_labels(dataset: Any, purpose: str) -> Ints:
 def make_sampler(choice: Any, dataset: Any, classes: Callable[[], Sequence[str]], seed: int) -> Any:
     if choice is None:
         return None
-    if callable(choice):
+    if not isinstance(choice, str | Mapping):
         with user_code(seed):  # It may pick a random subset, which all ranks must agree on.
-            return choice(dataset)
+            sampler = choice(dataset) if callable(choice) else choice
+        for layer in layers(sampler):
+            if isinstance(layer, WeightedRandomSampler) and len(layer.weights) != len(dataset):
+                raise ValueError(
+                    f"The sampler has {len(layer.weights)} weights, but the training split has {len(dataset)} samples. "
+                    "Make them from the dataset that `sampler=lambda dataset: ...` is given, or pass val_split=0."
+                )
+        return sampler
     present, which, counts = np.unique(known_labels(dataset, "sampler"), return_inverse=True, return_counts=True)
-    weights = 1 / counts if choice == "balanced" else _class_weights(choice, present.tolist(), classes)
+    weights = 1 / counts if isinstance(choice, str) else _class_weights(choice, present.tolist(), classes)
     return WeightedRandomSampler(weights[which].tolist(), len(which))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from feedhorn.datamodules.rebalancing import rebalanced
 from feedhorn.engine.cpu.kernels.table import Ints
 
 
@@ -36,11 +37,12 @@ def split_indices(
     folds: tuple[int, int] | None = None,
     labels: Ints | None = None,
     groups: Sequence[Hashable] | None = None,
+    rebalance: bool = True,
 ) -> Split:
     """Cut one seeded order: test from its start, and validation from its end, or as fold `folds[0]` of `folds[1]`.
 
     `labels` makes every stretch of the order hold the classes in proportion. `groups` keeps each group together, and
-    moves each cut to the nearest boundary between groups.
+    moves each cut to the nearest boundary between groups. With both, `rebalance` gives a part a class that it lacks.
     """
     numbers: dict[Hashable, int] = {}
     unit_of = np.arange(total) if groups is None else np.array([numbers.setdefault(g, len(numbers)) for g in groups])
@@ -65,6 +67,14 @@ def split_indices(
         unit = min(max(int(np.abs(boundaries - target).argmin()), unit + 1), len(units) - 1 + later)
         cuts.append(int(boundaries[unit]))
     test, *parts = np.split(order, cuts)
+    if rebalance and labels is not None and groups is not None:
+        if test_size:  # Settled first, so that all folds have the same test set.
+            before, (test, _) = test, rebalanced([test, np.concatenate(parts)], [test_size, pool], labels, unit_of)
+            parts = [part[~np.isin(part, test)] for part in parts]
+            for given_up in (before[unit_of[before] == unit] for unit in np.setdiff1d(unit_of[before], unit_of[test])):
+                shortest = int(np.argmax(np.diff([test_size, *ends, total]) - list(map(len, parts))))
+                parts[shortest] = np.concatenate([parts[shortest], given_up])
+        parts = rebalanced(parts, np.diff([test_size, *ends, total]).tolist(), labels, unit_of)
     if folds is None and not val_size:
         return Split(parts[0], order[:0], test)
     val = parts.pop(-1 - (folds[0] if folds else 0))

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader, Subset
 
-from feedhorn.datamodules.resuming import fingerprint
+from feedhorn.datamodules.attributes import Transform
+from feedhorn.datamodules.identity import fingerprint
 from feedhorn.datamodules.splits import share_size, split_indices
-from feedhorn.datamodules.transforming import Transform
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import STL10
 from feedhorn.engine.sources.wrappers import Zipped
@@ -33,7 +33,7 @@ class STL10DataModule(VisionDataModule):
         data_dir: str | os.PathLike | None = None,
         unlabeled_val_split: int | float = 5000,
         train_val_split: int | float = 500,
-        num_workers: int | None = None,
+        num_workers: int | None = 0,
         batch_size: int = 32,
         seed: int = 42,
         *,
@@ -41,15 +41,19 @@ class STL10DataModule(VisionDataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(data_dir, unlabeled_val_split, num_workers, normalize, batch_size, seed, **kwargs)
-        self.unlabeled_val_split, self.train_val_split = unlabeled_val_split, train_val_split
+        self.train_val_split = train_val_split
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        for alias in ("unlabeled_val_split", "val_split") if name in ("unlabeled_val_split", "val_split") else (name,):
-            super().__setattr__(alias, value)
+    @property
+    def unlabeled_val_split(self) -> int | float:
+        return self.val_split
 
-    def _arguments(self) -> tuple[dict[str, Any], list[str]]:
-        plain, unsaved = super()._arguments()
-        return {name: value for name, value in plain.items() if name != "val_split"}, unsaved
+    @unlabeled_val_split.setter
+    def unlabeled_val_split(self, share: int | float) -> None:
+        self.val_split = share
+
+    def _arguments(self) -> dict[str, Any]:
+        given = super()._arguments()
+        return {"unlabeled_val_split": given.pop("val_split"), **given}
 
     def _fingerprints(self, splits: Iterable[str]) -> dict[str, str]:
         found = super()._fingerprints(split for split in splits if split != "labeled")
@@ -65,6 +69,13 @@ class STL10DataModule(VisionDataModule):
 
     def normalization(self) -> Transform:
         return stl10_normalization()
+
+    def default_transforms(self) -> Transform:
+        return self._default_transforms()
+
+    def _default_transforms(self) -> Transform:
+        """pl_bolts' name for it in this class."""
+        return super().default_transforms()
 
     def prepare_data(self) -> None:
         for part in ("unlabeled", "train", "test"):

@@ -2,26 +2,45 @@
 
 import inspect
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
+from torchvision import transforms
 
-from feedhorn.datamodules.exploring import Exploring
-from feedhorn.datamodules.loading import in_order, make_loader
-from feedhorn.datamodules.resuming import Resuming
+from feedhorn.datamodules import (
+    argument_rules,
+    checkpoints,
+    class_maps,
+    exploring,
+    given_datasets,
+    loading,
+    split_transforms,
+)
+from feedhorn.datamodules.attributes import SPLITS, STAGES, SplitDataset, Transform, derived
+from feedhorn.datamodules.identity import fingerprint
+from feedhorn.datamodules.lightning import trainer_link
+from feedhorn.datamodules.lightning.base_class import DataModule
+from feedhorn.datamodules.prediction_order import in_order
 from feedhorn.datamodules.sampling import known_labels
-from feedhorn.datamodules.settings import SPLITS, STAGES, derived
+from feedhorn.datamodules.split_datasets import SplitDatasets, tracked
 from feedhorn.datamodules.splits import Split, share_size, split_indices
-from feedhorn.datamodules.transforming import Transforming
 from feedhorn.engine.cache.pixel_cache import PixelCache
-from feedhorn.engine.loader.explanation import explain
-from feedhorn.engine.loader.options import Options
-from feedhorn.engine.sources.wrappers import unwrap
-from feedhorn.transforms import DataPreprocessor
+from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.pipeline.evaluation_recipe import augmented, evaluation_recipe
+from feedhorn.engine.sources.known_datasets import is_known
+from feedhorn.explore.audit import audit
+from feedhorn.explore.report import Audit
+from feedhorn.explore.statistics import Statistics, statistics
+from feedhorn.transforms import DataPreprocessor, pad_crop
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-class VisionDataModule(Exploring, Resuming, Transforming):
+class VisionDataModule(DataModule):
     """A seeded split and fast loaders over `dataset_cls(data_dir, train=..., transform=..., download=...)`.
 
     A subclass sets `name`, `dims` and `dataset_cls`, and may define `default_transforms`. Every argument is an
@@ -30,8 +49,7 @@ class VisionDataModule(Exploring, Resuming, Transforming):
     Args:
         data_dir: Where the data is kept; the working directory by default.
         val_split: How many training samples to hold out, or what fraction of them.
-        num_workers: None for this process's cores, 0 for the calling thread, or a number of threads (of processes,
-            where code of your own runs per sample).
+        num_workers: Processes for code of your own, as in torch. With 0, that code runs in the caller.
         normalize: Whether the default transforms normalise.
         batch_size: Samples in a batch, on each device.
         seed: Fixes the split. Shuffling and augmentation also follow `seed_everything`.
@@ -39,7 +57,7 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         pin_memory: None pins batches when they are bound for a CUDA device.
         drop_last: Whether to drop a short last batch of training.
         train_transforms: Takes a PIL image. By default, `default_transforms()`.
-        val_transforms: By default `default_transforms()`, with the size and normalisation of `train_transforms`.
+        val_transforms: By default `train_transforms` without its random steps, or else `default_transforms()`.
         test_transforms: By default, as for validation.
         predict_transforms: By default, as for validation.
         augment: Whether training, where it has no transforms of its own, uses the dataset's standard recipe.
@@ -48,22 +66,37 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         stratify: Whether each split holds the classes in proportion.
         num_folds: Cross-validate with this many folds, in place of `val_split`.
         fold: Which fold validates, from 0.
-        sampler: "balanced", a dict of class weights, or a function from the training dataset to a torch sampler.
+        sampler: "balanced", a dict of class weights, a torch sampler, or a function from the training dataset to one.
         pad_eval: Repeat evaluation samples until all ranks have equally many, for models that gather them.
         batch_format: "tuple" for `[images, labels]`, or "dict" for `{"inputs": ..., "data_samples": ...}`.
         preprocessor: Normalises on the model's device, so that batches travel as uint8.
+        batch_transform: Called on each finished batch, as MixUp is. It takes a dict by split too.
+        num_threads: Threads for decoding and fused steps. None is `num_workers`, or else this rank's cores.
+        persistent_workers: As in torch, like `worker_init_fn`, `prefetch_factor` and `timeout`.
+        on_error: What to do with an unreadable file: "raise", "skip" or "replace".
+        cache: Where decoded files are kept: "auto", "memory", "disk", a folder's path, or None for nowhere.
+        cache_memory: The most memory that the cache may take, in bytes or as "20GB". `cache_disk` is the same on disk.
     """
 
     name: str = ""
     dataset_cls: Any = None
     EXTRA_ARGS: Any = {}
     dims: Any = None
+    # Set to False to use a checkpoint although the split has changed.
+    strict_resume = True
+
+    dataset_train = SplitDataset()
+    dataset_val = SplitDataset()
+    dataset_test = SplitDataset()
+    dataset_predict = SplitDataset()
+
+    _RULES = argument_rules.RULES
 
     def __init__(
         self,
         data_dir: str | os.PathLike | None = None,
         val_split: int | float = 0.2,
-        num_workers: int | None = None,
+        num_workers: int | None = 0,
         normalize: bool = False,
         batch_size: int = 32,
         seed: int = 42,
@@ -81,11 +114,22 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         stratify: bool = False,
         num_folds: int | None = None,
         fold: int = 0,
-        sampler: str | dict | Callable | None = None,
+        sampler: str | dict | Callable | Iterable | None = None,
         pad_eval: bool = False,
         batch_format: str = "tuple",
         preprocessor: DataPreprocessor | None = None,
+        batch_transform: Callable | dict[str, Callable] | None = None,
+        num_threads: int | None = None,
+        persistent_workers: bool = False,
+        worker_init_fn: Callable | None = None,
+        prefetch_factor: int | None = None,
+        timeout: float = 0,
+        on_error: str = "raise",
+        cache: str | os.PathLike | None = "auto",
+        cache_memory: int | str | None = None,
+        cache_disk: int | str | None = None,
     ) -> None:
+        own = argument_rules.set_by_subclass(self, VisionDataModule.__init__, locals())
         super().__init__()
         self.data_dir = os.getcwd() if data_dir is None else data_dir
         self.val_split, self.seed, self.stratify = val_split, seed, stratify
@@ -95,27 +139,58 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         self.test_transforms, self.predict_transforms = test_transforms, predict_transforms
         self.batch_size, self.eval_batch_size, self.batch_format = batch_size, eval_batch_size, batch_format
         self.shuffle, self.sampler, self.drop_last, self.pad_eval = shuffle, sampler, drop_last, pad_eval
-        self.num_workers, self.pin_memory, self.collate_fn = num_workers, pin_memory, collate_fn
-        self._pixels = PixelCache()
+        self.collate_fn, self.batch_transform, self.pin_memory = collate_fn, batch_transform, pin_memory
+        self.num_workers = 0 if num_workers is None else num_workers  # Stored checkpoints hold None.
+        self.num_threads, self.persistent_workers = num_threads, persistent_workers
+        self.worker_init_fn, self.prefetch_factor, self.timeout = worker_init_fn, prefetch_factor, timeout
+        self.on_error, self.cache, self.cache_memory, self.cache_disk = on_error, cache, cache_memory, cache_disk
+        own.put_back(self)
+        self._augment_argument = augment
+        self._progress = loading.new_progress()
+        self._pixels = PixelCache(cache, cache_memory, cache_disk)
+        # What Trainers' calls and checkpoints have left here.
+        self._calls: dict[tuple[str, int], dict[int, int]] = {}
+        self._generator_state = 0
+        self._loaded: checkpoints.Loaded | None = None
+        self._saved_classes: list[str] | None = None
+        self._marks = "", ""
+        self._splits_as_format_1 = False
         self._folds()
+
+    @cached_property
+    def _datasets(self) -> SplitDatasets:
+        """Made at the first use, since subclasses assign datasets before they call `__init__`."""
+        return SplitDatasets()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.setup, "is_tracked"):
+            cls.setup = tracked(cls.setup)  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if argument_rules.changes_data(self, name, value):
+            self._datasets.note_change(name)
+        super().__setattr__(name, value)
+        if name == "classes":
+            self._saved_classes = None
+        if name == "trainer" and value is not None:
+            trainer_link.attach(self, value)
 
     @classmethod
     def from_datasets(  # type: ignore[override]
         cls, train: Any = None, val: Any = None, test: Any = None, predict: Any = None, **kwargs: Any
-    ) -> Any:
+    ) -> "DatasetsDataModule":
         """A module over any torch datasets. Without `val`, `val_split` of a map-style `train` is held out."""
-        from feedhorn.datamodules.datasets_datamodule import DatasetsDataModule  # A subclass of this one.
+        given = zip(SPLITS, (train, val, test, predict), strict=True)
+        # Lightning's own `from_datasets` calls them `train_dataset` and so on.
+        datasets = [kwargs.pop(f"{split}_dataset", None) if dataset is None else dataset for split, dataset in given]
+        return DatasetsDataModule(*datasets, **kwargs)
 
-        return DatasetsDataModule(train, val, test, predict, **kwargs)
+    # Classes
 
     @derived
     def classes(self) -> list[str]:
-        names = getattr(self.dataset_cls, "classes", None)
-        if not isinstance(names, list | tuple) or not names:
-            names = getattr(unwrap(self._ready("train"))[0], "classes", None)
-        if not names:
-            raise AttributeError(f"The dataset has no class names: give {type(self).__name__} a `classes` attribute.")
-        return list(names)
+        return self._saved_classes or self._class_names()
 
     @derived
     def class_to_idx(self) -> dict[str, int]:
@@ -124,6 +199,52 @@ class VisionDataModule(Exploring, Resuming, Transforming):
     @derived
     def num_classes(self) -> int:
         return len(self.classes)
+
+    def _class_names(self) -> list[str]:
+        names = getattr(self.dataset_cls, "classes", None)
+        if not isinstance(names, list | tuple) or not names:
+            names = next(iter(class_maps.names_of(self._datasets.ready(self, "train"))), None)
+        if not names:
+            raise AttributeError(f"The dataset has no class names: give {type(self).__name__} a `classes` attribute.")
+        return list(names)
+
+    # Transforms
+
+    def normalization(self) -> Transform:
+        """The step that `normalize=True` adds."""
+        raise ValueError(f"{type(self).__name__} has no statistics for normalize=True: define normalization().")
+
+    def augmentations(self) -> list[Transform]:
+        """The steps that `augment=True` adds to training."""
+        if not self.dims:
+            raise ValueError(f"{type(self).__name__} needs dims, or augmentations() of its own, for augment=True.")
+        return pad_crop(self.dims[1:])
+
+    def default_transforms(self) -> Transform:
+        """The evaluation recipe."""
+        return transforms.Compose([transforms.ToTensor(), *([self.normalization()] if self.normalize else [])])
+
+    @property
+    def _augments(self) -> bool:
+        return bool(self._augment_argument if callable(self.augment) else self.augment)
+
+    def _given_transform(self, split: str) -> Transform | None:
+        own: Transform | None = getattr(self, f"{split}_transforms")
+        return self.val_transforms if own is None and split != "train" else own
+
+    def _recipe(self, split: str) -> "partial[Any]":
+        """How to make the split's transform, normalisation and all."""
+        if (given := self._given_transform(split)) is not None:
+            return partial(split_transforms.unchanged, given)
+        if split == "train" and self._augments:
+            return partial(augmented, self.default_transforms(), self.augmentations())
+        if (train := self._given_transform("train")) is not None:
+            return partial(evaluation_recipe, self.default_transforms(), train)
+        return partial(split_transforms.unchanged, self.default_transforms())
+
+    def _transform(self, split: str) -> Transform:
+        """What the split's dataset is given."""
+        return self._datasets.recipes(split).settle(self._recipe(split), split_transforms.deferral_of(self))
 
     # Prepare
 
@@ -139,13 +260,15 @@ class VisionDataModule(Exploring, Resuming, Transforming):
 
     # Split
 
+    @tracked
     def setup(self, stage: str | None = None) -> None:
-        """Make the datasets for "fit", "validate", "test" or "predict"; by default, all that there are."""
+        """Make the datasets for "fit", "validate", "test" or "predict". One that you assigned or edited stays."""
         if stage not in STAGES:
             raise ValueError(f"stage must be 'fit', 'validate', 'test', 'predict' or None; got {stage!r}.")
+        self._pixels.recheck()
         for split in STAGES[stage]:
-            setattr(self, f"dataset_{split}", self._make_dataset(split))
-            self._run.next_epochs[split] = 0
+            if not self._datasets.is_users(split):
+                setattr(self, f"dataset_{split}", self._make_dataset(split))
 
     def _make_dataset(self, split: str) -> Any:
         arguments = {"train": split in SPLITS[:2], "transform": self._transform(split), **self.EXTRA_ARGS}
@@ -154,6 +277,8 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         if "download" in inspect.signature(self._dataset_class()).parameters or told:
             arguments["download"] = False
         dataset = self.dataset_cls(self.data_dir, **arguments)
+        if split == "val" and self._holds_out() and not is_known(dataset):
+            dataset = split_transforms.unaugmented_or_refused(dataset, self._datasets.recipes(split))
         return self._split_dataset(dataset, train=split == "train") if split in SPLITS[:2] else dataset
 
     def _split_dataset(self, dataset: Dataset, train: bool = True) -> Dataset:
@@ -171,8 +296,18 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         lengths = self._get_splits(total) if validate and not folds else [total, 0]
         if sum(lengths) != total:
             raise ValueError(f"_get_splits must give two lengths that add up to {total}; got {lengths}.")
-        labels = known_labels(dataset, "stratify") if self.stratify else None
-        return split_indices(total, int(self.seed), lengths[1], folds=folds, labels=labels, **more)
+        more = {"labels": self._strata(dataset), "rebalance": not self._splits_as_format_1} | more
+        parts = split_indices(total, int(self.seed), lengths[1], folds=folds, **more)
+        undivided = len(parts.train) == total and not self._splits_as_format_1
+        return parts._replace(train=self._given_order(dataset)) if undivided else parts
+
+    def _strata(self, dataset: Any) -> Ints | None:
+        """What each split is to hold in proportion."""
+        return known_labels(dataset, "stratify") if self.stratify else None
+
+    def _given_order(self, dataset: Any) -> Ints:
+        """The order that the user knows the samples in, which training keeps where nothing is held out."""
+        return np.arange(len(dataset))
 
     def _folds(self) -> tuple[int, int] | None:
         if self.fold >= (self.num_folds or 1):
@@ -180,7 +315,30 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         return (self.fold, self.num_folds) if self.num_folds else None
 
     def _holds_out(self) -> bool:
+        """Whether the arguments ask for validation, as far as can be told before `setup`."""
         return bool(self.val_split or self.num_folds)
+
+    def _ready(self, split: str) -> Any:
+        """A split's dataset, or None if there is no such split. Sets up what is missing, and never downloads."""
+        return class_maps.as_saved(self, self._datasets.ready(self, split))
+
+    def _has(self, split: str) -> bool:
+        dataset = self._datasets.ready(self, split)
+        return isinstance(dataset, IterableDataset) or (dataset is not None and len(dataset) > 0)
+
+    def _needed(self, split: str) -> Any:
+        """A split's dataset, or an error that says why it cannot be used."""
+        if split == "predict" and not self._has(split) and self._has("test"):
+            split = "test"  # A pl_bolts-style `setup` knows nothing of predicting.
+        if not self._has(split):
+            raise ValueError(f"There is no {split} split. {self._how_to_get(split)}")
+        if self._loaded and split != "train":
+            self._loaded.check_unseen(self, split)
+        self._datasets.entries[split].recipes.refresh()
+        return self._ready(split)
+
+    def _how_to_get(self, split: str) -> str:
+        return "Raise val_split." if split == "val" else f"Set dataset_{split} in setup()."
 
     # Load
 
@@ -197,56 +355,142 @@ class VisionDataModule(Exploring, Resuming, Transforming):
         return self._data_loader(self._needed("test"))
 
     def predict_dataloader(self) -> DataLoader:
-        return self._data_loader(self._needed("predict"))
+        # The test split's own dataset may stand in, and must still be read as a prediction is.
+        with self._datasets.predicting():
+            return self._data_loader(self._needed("predict"))
 
     def _data_loader(self, dataset: Dataset, shuffle: bool = False) -> DataLoader:
-        return self._loader(dataset, self._split_of(dataset, shuffle), shuffle)
+        return self._loader(dataset, self._datasets.split_of(dataset, shuffle, self._task), shuffle)
 
     def _loader(self, dataset: Any, split: str, shuffle: bool) -> DataLoader:
-        return make_loader(self, self._unnormalized(dataset), split, shuffle)
+        return loading.make_loader(self, dataset, split, shuffle)
 
-    def _split_of(self, dataset: Any, shuffle: bool) -> str:
-        """What a dataset is being loaded for. One object may serve several splits, or be a subclass's own."""
-        splits = [split for split in SPLITS if self._datasets.get(split) is dataset]
-        if shuffle or splits == ["train"]:
-            return "train"
-        return self._task if self._task in ("test", "predict") else splits[-1] if splits else "val"
-
-    def _needed(self, split: str) -> Any:
-        if split == "predict" and not self._has(split) and self._has("test"):
-            split = "test"  # A pl_bolts-style `setup` knows nothing of predicting.
-        if not self._has(split):
-            raise ValueError(f"There is no {split} split. {self._how_to_get(split)}")
-        if split != "train":
-            self._warn_if_unmatched(split)
-        return self._datasets[split]
-
-    def _how_to_get(self, split: str) -> str:
-        return "Raise val_split." if split == "val" else f"Set dataset_{split} in setup()."
-
-    def _file_options(self) -> dict[str, Any]:
-        return {"cache": self._pixels}
-
-    # Report
+    def _validates_as_usual(self) -> bool:
+        return getattr(self.val_dataloader, "__func__", None) is VisionDataModule.val_dataloader
 
     @property
     def bad_files(self) -> list[str]:
         """The unreadable files that this process has left out so far."""
-        return list(self._run.bad_files)
+        return list(self._progress["train"].bad_files)
+
+    def in_file_order(self, predictions: Sequence[Any], split: str = "predict") -> Any:
+        """Join `Trainer.predict`'s batches into one row for each sample of a split. Call it on every rank."""
+        if split not in SPLITS[1:]:
+            raise ValueError(f"split must be 'val', 'test' or 'predict', which are read in order; got {split!r}.")
+        dataset = self._needed(split)
+        total = None if isinstance(dataset, IterableDataset) else len(dataset)
+        return in_order(predictions, total, self._progress[split].place)
+
+    # Checkpoints
+
+    def state_dict(self) -> dict[str, Any]:
+        return checkpoints.state_of(self)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._task in (None, "fit"):  # To evaluate, the state is found whichever class saved it.
+            checkpoints.restore(self, state_dict)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Rebuild the module that a checkpoint was trained with. With `data_dir=`, it may read other data."""
+        with checkpoints.told_of_folder("data_dir" in kwargs):
+            return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
+    def _arguments(self) -> dict[str, Any]:
+        kind: type = type(self)
+        names = argument_rules.names(kind)
+        return {name: vars(self)[name] for name in names if name in vars(self)}
+
+    def _fingerprints(self, splits: Iterable[str]) -> dict[str, str]:
+        return {split: fingerprint(self._datasets.ready(self, split)) for split in splits}
+
+    # Explore. None of these needs `setup` or a Trainer, and none changes a later run.
 
     def explain(self) -> str:
         """Say, for each split, which steps run fused, which run per sample, and why."""
         self.prepare_data()
-        lines = []
-        for split in filter(self._has, SPLITS):
-            head, *steps = explain(
-                self._unnormalized(self._ready(split)), Options(split, self.num_workers or 0)
-            )
-            lines += [f"{split}: {head}", *(f"  {step}" for step in steps)]
-        return "\n".join(lines)
+        return "\n".join(exploring.explanation(self, split) for split in filter(self._has, SPLITS))
 
-    def in_file_order(self, predictions: Sequence[Any]) -> Any:
-        """Join `Trainer.predict`'s batches into one row for each sample of `dataset_predict`. Call it on every rank."""
-        dataset = self._needed("predict")
-        total = None if isinstance(dataset, IterableDataset) else len(dataset)
-        return in_order(predictions, total, self.trainer.world_size if self.trainer else self._run.place.ranks)
+    def show_batch(self, split: str = "train", count: int = 16, seed: int = 0) -> "Figure":
+        """Random samples after their transforms, un-normalised, under their class names. `seed` chooses others."""
+        from feedhorn.explore import pictures
+
+        with exploring.twin(self) as dm:
+            return pictures.show_batch(dm._needed(split), exploring.class_names(dm), count, seed)
+
+    def show_augmentations(self, index: int = 0, count: int = 7, seed: int = 0) -> "Figure":
+        """`dataset_train[index]` before its transforms, and after `count` draws of them."""
+        from feedhorn.explore import pictures
+
+        with exploring.twin(self) as dm:
+            return pictures.show_augmentations(dm._needed("train"), exploring.class_names(dm), index, count, seed)
+
+    def plot_class_counts(self) -> "Figure":
+        """The size of each class in training, validation and test."""
+        from feedhorn.explore import pictures
+
+        with exploring.twin(self) as dm:
+            splits = {split: dm._ready(split) for split in filter(dm._has, SPLITS[:3])}
+            return pictures.plot_class_counts(splits or {"predict": dm._needed("predict")}, exploring.class_names(dm))
+
+    def statistics(self) -> Statistics:
+        """Each channel's `(mean, std)` over the training split, unaugmented and un-normalised, from 0 to 1."""
+        with exploring.twin(self) as dm:
+            return statistics(dm._needed("train"), dm.num_threads)
+
+    def audit(self, progress: bool = True) -> Audit:
+        """Read every sample: class counts, sizes, modes, unreadable files, duplicates and channel statistics."""
+        with exploring.twin(self) as dm:
+            return audit(exploring.distinct_splits(dm), exploring.class_names(dm), dm.num_threads, progress)
+
+    def __str__(self) -> str:
+        return str(exploring.summary(self))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return exploring.summary(self).html()
+
+
+class DatasetsDataModule(VisionDataModule):
+    """What `from_datasets` returns. A split's transform applies after the dataset's own.
+
+    Args:
+        sharded_streams: Whether the iterable datasets give each rank its own items.
+    """
+
+    def __init__(
+        self,
+        train: Any = None,
+        val: Any = None,
+        test: Any = None,
+        predict: Any = None,
+        *,
+        sharded_streams: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(train, IterableDataset):
+            kwargs.setdefault("val_split", 0)
+        super().__init__(**kwargs)
+        self.sharded_streams = sharded_streams
+        datasets = dict(zip(SPLITS, (train, val, test, predict), strict=True))
+        self._given = given_datasets.checked(datasets, as_rows=self.collate_fn is not None)
+        given_datasets.divides(self)
+
+    def _class_names(self) -> list[str]:
+        dataset = next(dataset for dataset in self._given.values() if dataset is not None)
+        names = max(class_maps.names_of(dataset), key=len, default=None)
+        return names or list(map(str, range(int(known_labels(dataset, "classes").max()) + 1)))
+
+    def prepare_data(self) -> None:
+        """There is nothing to fetch."""
+
+    def _holds_out(self) -> bool:
+        return super()._holds_out() if given_datasets.divides(self) else self._given["val"] is not None
+
+    def _make_dataset(self, split: str) -> Any:
+        return given_datasets.make(self, split)
+
+    def _how_to_get(self, split: str) -> str:
+        return f"Pass {split}= to from_datasets."

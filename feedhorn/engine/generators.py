@@ -2,9 +2,10 @@
 
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from os import getpid
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,3 +28,34 @@ def user_code(seed: int) -> Iterator[None]:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
             torch.set_rng_state(torch_state)
+
+
+def saved_states(own: Sequence[torch.Generator] = ()) -> list[Any]:
+    """The states of the global generators and of these, as values that a checkpoint can hold."""
+    kind, words, *rest = np.random.get_state(legacy=True)
+    states = [generator.get_state().numpy().tobytes().hex() for generator in (torch.default_generator, *own)]
+    return [random.getstate(), (kind, np.asarray(words).tolist(), *rest), *states]
+
+
+@contextmanager
+def replaying(states: Sequence[Any], own: Sequence[torch.Generator] = ()) -> Iterator[None]:
+    """Draw again from `saved_states`. The global generators are restored after, and `own` go on from there."""
+    with user_code(0):
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        for generator, state in zip((torch.default_generator, *own), states[2:], strict=True):
+            generator.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
+        yield
+
+
+def drawn_seed(generator: torch.Generator | None = None) -> int:
+    """One draw from a generator, or from torch's own, as torch's loader makes at the start of an epoch."""
+    number = torch.empty((), dtype=torch.int64, device=getattr(generator, "device", "cpu"))
+    return int(number.random_(generator=generator))
+
+
+def draws_at_random(run: Callable[[], object]) -> bool:
+    """Whether code takes numbers from a global generator, or gives another result when it is run again."""
+    with user_code(0):
+        before = saved_states()
+        return run() != run() or saved_states() != before

@@ -14,12 +14,12 @@ from torch.utils.data import IterableDataset, Subset
 
 from feedhorn.datasets import UnreadableImageError
 from feedhorn.engine.cache.pixel_cache import PixelCache
+from feedhorn.engine.sources.wrappers import rebuilt
 from feedhorn.explore.samples import (
     Reader,
     Steps,
     plain,
     require_indices,
-    retransformed,
     steps_of,
     undo_scaling,
     unpack,
@@ -99,8 +99,8 @@ def plot_class_counts(splits: Mapping[str, Any], classes: Sequence[str]) -> Figu
 def _take(reader: Reader, dataset: Any, count: int, **options: Any) -> list[tuple[list[np.ndarray], int]]:
     if count < 1:
         raise ValueError(f"count must be at least 1; got {count}.")
-    dataset = dataset if isinstance(dataset, IterableDataset) else retransformed(dataset, with_classes)
-    with closing(reader.batches(dataset, count, num_workers=0, collate_fn=list, **options)) as batches:
+    dataset = dataset if isinstance(dataset, IterableDataset) else rebuilt(dataset, with_classes)
+    with closing(reader.batches(dataset, count, num_threads=0, collate_fn=list, **options)) as batches:
         return list(islice((unpack(item) for batch in batches for item in batch), count))
 
 

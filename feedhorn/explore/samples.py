@@ -1,7 +1,6 @@
 """Reading a split without touching the run that trains on it."""
 
-from collections.abc import Callable, Generator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,36 +10,33 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset
 from torchvision.transforms import v2
 
 from feedhorn.datasets.albumentations_calls import is_albumentations, takes_keywords
-from feedhorn.engine.loader.data_loader import Loader
 from feedhorn.engine.loader.options import Options
-from feedhorn.engine.loader.order import EpochSampler
-from feedhorn.engine.loader.progress import Place, Run
-from feedhorn.engine.loader.streams import Stream, StreamLoader
+from feedhorn.engine.loader.order import EpochOrder
+from feedhorn.engine.loader.passes import Pass
+from feedhorn.engine.loader.progress import Progress
+from feedhorn.engine.loader.split_loader import Role, SplitLoader
 from feedhorn.engine.pipeline.evaluation_recipe import shaping as shaping
 from feedhorn.engine.pipeline.understanding import apparent_levels, one_view, role_of, seen_through
 from feedhorn.engine.sources.known_datasets import is_known, source_of
-from feedhorn.engine.sources.wrappers import Transformed, with_transform
+from feedhorn.engine.sources.wrappers import Stream, Transformed, rebuilt, with_transform
 from feedhorn.transforms import composing
 
 Steps = list[Any]
 
 
-class Reader(Run):
-    """A run of its own: one process, a seed of its own, and no word about the files in `bad_files`."""
+class Reader:
+    """Loaders of its own: one process, a seed of its own, and no word about the files in `bad_files`."""
 
     def __init__(self, seed: int = 0) -> None:
-        super().__init__(seed, entropy=0, given_place=Place())
-
-    def report(self, bad: dict[str, str]) -> None:
-        self.bad_files.update(bad)
-
-    def batches(self, dataset: Any, size: int, shuffle: bool = False, **options: Any) -> Generator[Any, None, None]:
         # As for validation, since training would fill an unreadable batch with other samples.
-        arguments: Any = {"options": Options("val", on_error="skip", **options), "run": self, "batch_size": size}
-        if isinstance(dataset, IterableDataset):
-            return iter(StreamLoader(dataset, **arguments))
-        sampler = EpochSampler(len(dataset), self, "val", size, shuffle)
-        return iter(Loader(dataset, sampler=sampler, **arguments))
+        self._progress = Progress(seed, "val", entropy=0, quiet=True)
+        self.bad_files = self._progress.bad_files
+
+    def batches(self, dataset: Any, size: int, shuffle: bool = False, collate_fn: Any = None, **options: Any) -> Pass:
+        order = None if isinstance(dataset, IterableDataset) else EpochOrder(len(dataset), shuffle)
+        role = Role(self._progress, Options("val", on_error="skip", **options), order)
+        batches: Pass = iter(SplitLoader(dataset, role=role, sampler=order, batch_size=size, collate_fn=collate_fn))
+        return batches
 
 
 def require_indices(dataset: Any, purpose: str) -> None:
@@ -70,17 +66,6 @@ def view_steps(steps: Steps, view: int) -> Steps:
     return one_view(steps, view)
 
 
-def retransformed(dataset: Any, change: Callable[[Any], Any]) -> Any:
-    """The same samples, with `change(part)` for each part that has a transform. The dataset is left as it is."""
-    if type(dataset) is Subset:
-        return Subset(retransformed(dataset.dataset, change), dataset.indices)
-    if type(dataset) is ConcatDataset:
-        return ConcatDataset([retransformed(part, change) for part in dataset.datasets])
-    if isinstance(dataset, Transformed):
-        return change(replace(dataset, dataset=retransformed(dataset.dataset, change)))
-    return change(dataset)
-
-
 def plain(dataset: Any, keep: Callable[[Steps], Steps] = lambda _: []) -> Any:
     """The images before their transforms, or after the steps that `keep` chooses from those."""
 
@@ -101,7 +86,7 @@ def plain(dataset: Any, keep: Callable[[Steps], Steps] = lambda _: []) -> Any:
             return with_classes(with_transform(part, composing.Steps(changed)))
         return part
 
-    return retransformed(dataset, change)
+    return rebuilt(dataset, change)
 
 
 def with_classes(part: Any) -> Any:

@@ -48,7 +48,7 @@ def moments(pixels: np.ndarray) -> np.ndarray:
     return total
 
 
-def statistics(dataset: Any, num_workers: int | None = None) -> Statistics:
+def statistics(dataset: Any, num_threads: int | None = None) -> Statistics:
     """Over all pixels of a dataset, resized and cropped as its transforms do it, but with no chance and no scaling."""
     require_indices(dataset, "statistics()")
     dataset, reader, total = plain(dataset, shaping), Reader(), np.zeros((3, 1))
@@ -57,7 +57,7 @@ def statistics(dataset: Any, num_workers: int | None = None) -> Statistics:
     stacked = isinstance(source, Arrays) or (cropped and source is not None)
     # A few at a time where sizes differ, since each may be a whole photo.
     size, collate = (256 if isinstance(source, Arrays) else 32, None) if stacked else (8, list)
-    with closing(reader.batches(dataset, size, num_workers=num_workers, collate_fn=collate)) as batches:
+    with closing(reader.batches(dataset, size, num_threads=num_threads, collate_fn=collate)) as batches:
         for batch in batches:
             for pixels in [batch[0].numpy()] if stacked else (unpack(item)[0][0].swapaxes(0, 1) for item in batch):
                 if pixels.dtype != np.uint8 and not -1e-3 <= pixels.min() <= pixels.max() <= 1.001:
@@ -79,7 +79,7 @@ def count_labels(dataset: Any) -> Counter[int]:
     require_indices(dataset, "Counting classes")
     if (labels := labels_of(dataset)) is not None:
         return Counter(labels.tolist())
-    batches = Reader().batches(plain(dataset), 8, num_workers=0, collate_fn=list)
+    batches = Reader().batches(plain(dataset), 8, num_threads=0, collate_fn=list)
     return Counter(unpack(item)[1] for batch in batches for item in batch)
 
 

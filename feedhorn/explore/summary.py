@@ -7,8 +7,6 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from feedhorn.engine.loader.explanation import explain
-from feedhorn.engine.loader.options import Options
 from feedhorn.engine.pipeline.flattening import step_name
 from feedhorn.explore.samples import steps_of
 from feedhorn.text import printable
@@ -21,8 +19,8 @@ class Summary:
     rows: list[tuple[str, str, str, list[str]]] = field(default_factory=list)  # Split, size, path and steps.
     obstacles: dict[str, str] = field(default_factory=dict)  # For each split that cannot be shown, the reason.
 
-    def add(self, split: str, dataset: Any, num_workers: int | None, local_ranks: int) -> None:
-        path, *notes = explain(dataset, Options(split, num_workers or 0, local_ranks=local_ranks))
+    def add(self, split: str, dataset: Any, explained: list[str]) -> None:
+        path, *notes = explained
         size = "a stream" if isinstance(dataset, IterableDataset) else f"{len(dataset):,} images"
         self.rows.append((split, size, path, _merged(notes) or list(map(step_name, steps_of(dataset)))))
 

@@ -1,6 +1,6 @@
 """Normalising on the model's device, so that batches can travel as uint8."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +22,8 @@ class DataPreprocessor(nn.Module):
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float], bgr_to_rgb: bool = False) -> None:
         super().__init__()
         self.bgr_to_rgb = bgr_to_rgb
+        self._on_devices: dict[tuple[Any, ...], tuple[Tensor, Tensor, Tensor, Tensor]] = {}
+        self._floats_checked = False
         for name, given in (("mean", mean), ("std", std)):
             values = torch.as_tensor(given, dtype=torch.float32).reshape(-1, 1, 1).clone()
             if not (values.abs() <= 1).all():
@@ -46,6 +48,18 @@ class DataPreprocessor(nn.Module):
 
     def normalize(self, images: Tensor) -> Tensor:
         """Return NCHW `images` (uint8, or floats from 0 to 1) as new, normalised float32, on the device they are on."""
+        if images.is_floating_point() and images.numel() and not self._floats_checked:
+            # Once only, since looking at values waits for the device.
+            if ((images < -0.01) | (images > 1.01)).float().mean() > 0.2:
+                raise ValueError(
+                    f"Floats must run from 0 to 1, and these run from {images.min():.3g} to {images.max():.3g}. Floats "
+                    "that come from a datamodule's loader are normalised already: preprocess only its uint8 batches."
+                )
+            self._floats_checked = True
+        return self.scale(images)
+
+    def scale(self, images: Tensor) -> Tensor:
+        """`normalize`, for a caller that knows the images not to be normalised."""
         if images.ndim != 4:
             raise ValueError(f"images must be a batch of shape (N, C, H, W); got {tuple(images.shape)}.")
         if images.dtype != torch.uint8 and not images.is_floating_point():
@@ -60,9 +74,20 @@ class DataPreprocessor(nn.Module):
             if channels != 3:
                 raise ValueError(f"bgr_to_rgb needs 3 channels; got {channels}. Pass bgr_to_rgb=False.")
             images = images.flip(1)
-        scale = 255 if images.dtype == torch.uint8 else 1
-        mean, std = (values.to(images.device, torch.float32) * scale for values in (self.mean, self.std))
+        mean, std = self._statistics(images.device, 255 if images.dtype == torch.uint8 else 1)
         return images.to(torch.float32, copy=True).sub_(mean).div_(std)
+
+    def _statistics(self, device: torch.device, scale: int) -> tuple[Tensor, Tensor]:
+        """Kept on each device: a copy from the CPU in every step would wait for the GPU's stream."""
+        kept = self._on_devices.get((device, scale))
+        if kept is None or kept[0] is not self.mean or kept[1] is not self.std:
+            with torch.inference_mode(False):
+                mean, std = (values.to(device, torch.float32) * scale for values in (self.mean, self.std))
+            kept = self._on_devices[device, scale] = self.mean, self.std, mean, std
+        return kept[2:]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_on_devices": {}}
 
     def extra_repr(self) -> str:
         mean, std = ([round(value, 4) for value in values.flatten().tolist()] for values in (self.mean, self.std))
@@ -71,3 +96,19 @@ class DataPreprocessor(nn.Module):
     def _move(self, value: Any) -> Any:
         # A copy towards the CPU has to be waited for; CUDA orders one towards the GPU by itself.
         return value.to(self.mean.device, non_blocking=self.mean.is_cuda) if isinstance(value, Tensor) else value
+
+
+def map_images(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """A batch of either format, with `change` applied to each of its views."""
+    if isinstance(batch, dict):
+        return batch | {"inputs": [change(view) for view in batch["inputs"]]}
+    if not isinstance(batch, list | tuple):
+        return change(batch)
+    images, *rest = batch
+    if len(rest) == 1 and type(images) is type(rest[0]) and (isinstance(images, dict) or _is_batch(rest[0])):
+        return [map_images(side, change) for side in batch]  # Of zipped datasets.
+    return [list(map(change, images)) if isinstance(images, list | tuple) else change(images), *rest]
+
+
+def _is_batch(value: Any) -> bool:
+    return isinstance(value, list) and isinstance(value[0], Tensor | list)

@@ -1,53 +1,54 @@
 """Skipping unreadable files in evaluation on several ranks, where a missing step would hang the others."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from feedhorn.datasets import UnreadableImageError
 from feedhorn.engine.generators import user_code
 from feedhorn.engine.loader.bad_samples import nothing_readable
-from feedhorn.engine.loader.batch_maker import BatchMaker
-from feedhorn.engine.loader.order import Shard, spread, warn_of_padding
-from feedhorn.engine.loader.progress import Run
+from feedhorn.engine.loader.options import Options
+from feedhorn.engine.loader.progress import Progress
+from feedhorn.engine.loader.sharding import Shard, spread, warn_of_padding
+from feedhorn.engine.machine import cores
 from feedhorn.engine.sources.files import Files
+from feedhorn.engine.sources.known_datasets import path_of, source_of
+from feedhorn.engine.sources.wrappers import unwrap
 
 
-def readable_shard(shard: Shard, maker: BatchMaker, run: Run, batch_size: int) -> Shard:
-    """Try each of this rank's files, once in a run, and spread the readable ones over as many batches as before."""
-    if maker.path(0) is None:
-        return shard
-    check = partial(_is_readable, maker, run)
-    if isinstance(maker.source, Files) and maker.workers.threads > 1:
-        with ThreadPoolExecutor(maker.workers.threads, "feedhorn") as pool:
-            kept = np.flatnonzero(list(pool.map(check, shard.indices.tolist())))
-    else:
-        with user_code(maker.seed):
-            kept = np.flatnonzero([check(index) for index in shard.indices.tolist()])
-    indices, keys, batches = shard.indices[kept], shard.keys[kept], len(shard.bounds) - 1
-    if len(kept) < batches:
-        spare: Iterator[int] = chain(indices.tolist(), filter(check, range(len(maker.rows))))
-        if (filler := next(spare, None)) is None:
-            raise nothing_readable(run.bad_files)
-        warn_of_padding(maker.options.split, f"rank {run.place.rank} has fewer readable files than steps")
-        indices, keys = (np.append(values, [filler] * (batches - len(kept))) for values in (indices, keys))
-    return Shard(indices, keys, spread(len(indices), batches, batch_size))
+def readable_shard(shard: Shard, dataset: Any, options: Options, progress: Progress, batch_size: int) -> Shard:
+    """Try each of this rank's samples, files once in a run, and spread the readable ones over as many batches."""
+    base, rows = unwrap(dataset)
+    source = source_of(base)
 
-
-def _is_readable(maker: BatchMaker, run: Run, index: int) -> bool:
-    path = maker.path(index) or ""
-    if path not in run.good_files and path not in run.bad_files:
+    def check(index: int) -> bool:
+        path = path_of(base, row := int(rows[index]))
+        if path in progress.good_files or path in progress.bad_files:
+            return path in progress.good_files
         try:
-            if isinstance(maker.source, Files):
-                maker.source.decode(path, None)
-            else:
-                maker.dataset[index]
-            run.good_files.add(path)
+            source.decode(path, None) if isinstance(source, Files) and path else base[row]
         except UnreadableImageError as error:
-            if error.path != path:
+            if path and error.path != path:
                 raise
-            run.report({path: error.cause})
-    return path in run.good_files
+            progress.report({error.path: error.cause})
+            return False
+        progress.good_files.update(filter(None, [path]))
+        return True
+
+    if isinstance(source, Files):
+        with ThreadPoolExecutor(options.num_threads or cores(options.local_ranks), "feedhorn") as pool:
+            kept = np.flatnonzero(list(pool.map(check, shard.indices.tolist())))
+    elif source is None:
+        with user_code(0):
+            kept = np.flatnonzero([check(index) for index in shard.indices.tolist()])
+    else:
+        return shard
+    indices, keys = shard.indices[kept], shard.keys[kept]
+    if len(kept) < shard.batches:
+        if (filler := next(chain(indices.tolist(), filter(check, range(len(rows)))), None)) is None:
+            raise nothing_readable(progress.bad_files)
+        warn_of_padding(options.split, f"rank {progress.place.rank} has fewer readable files than steps")
+        indices, keys = (np.append(values, [filler] * (shard.batches - len(kept))) for values in (indices, keys))
+    return Shard(indices, keys, spread(len(indices), shard.batches, batch_size))

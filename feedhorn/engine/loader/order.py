@@ -1,164 +1,165 @@
-"""An epoch's global order, and one rank's share of it."""
+"""An epoch's order: a datamodule's own, or whatever a torch sampler gives."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import accumulate, chain, islice
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DistributedSampler
+from torch.utils.data import BatchSampler, DistributedSampler, Sampler
 
+from feedhorn.engine.cpu.draws import mix
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.generators import user_code
-from feedhorn.engine.loader.progress import Run, group_size
+from feedhorn.engine.generators import drawn_seed, user_code
+from feedhorn.engine.loader.progress import Place
+from feedhorn.engine.loader.sharding import Shard, positions, share_batches, share_samples
 from feedhorn.engine.loader.work_units import Job, OnError
 
-
-class Shard(NamedTuple):
-    """Samples, their positions in the epoch's global order, and where each batch starts and the last one ends."""
-
-    indices: Ints
-    keys: Ints
-    bounds: list[int]
-
-    @classmethod
-    def of(cls, batches: Sequence[Any], keys: Sequence[Any]) -> "Shard":
-        indices, positions = (
-            np.concatenate([np.zeros(0, np.int64), *parts], dtype=np.int64) for parts in (batches, keys)
-        )
-        return cls(indices, positions, np.cumsum([0, *map(len, batches)]).tolist())
-
-    @property
-    def batches(self) -> int:
-        return len(self.bounds) - 1
-
-    def job(self, first: int, most: int, on_error: OnError) -> Job | None:
-        bounds = self.bounds[first : first + most + 1]
-        if len(bounds) < 2:
-            return None
-        span = slice(bounds[0], bounds[-1])
-        return Job(self.indices[span].copy(), self.keys[span], [bound - bounds[0] for bound in bounds], on_error)
+# Under a seed, a sampler is asked for this many batches at a time, so that its draws do not depend on the threads.
+_PULL = 1024
 
 
-def spread(count: int, batches: int, batch_size: int) -> list[int]:
-    """Bounds of `batches` batches, none empty: full ones, and then what is left."""
-    return [min(number * batch_size, count - (batches - number)) for number in range(batches)] + [count]
+def layers(sampler: Any) -> Iterator[Any]:
+    """A sampler, and those that it wraps."""
+    while sampler is not None:
+        yield sampler
+        sampler = getattr(sampler, "sampler", None)
 
 
-def warn_of_padding(split: str, why: str) -> None:
-    warnings.warn(
-        f"Some {split} samples are repeated, so that every rank has the same number of steps: {why}.", stacklevel=1
-    )
+def generators_of(sampler: Any) -> list[torch.Generator]:
+    found = (getattr(layer, "generator", None) for layer in layers(sampler))
+    return [generator for generator in found if isinstance(generator, torch.Generator)]
+
+
+@contextmanager
+def _seeded(sampler: Any, seed: int) -> Iterator[None]:
+    """The same draws on every rank and after every resume, whichever generator the sampler uses."""
+    with user_code(seed), ExitStack() as restore:
+        for generator in generators_of(sampler):
+            restore.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        yield
 
 
 @dataclass(eq=False, repr=False)
-class EpochSampler(DistributedSampler[int]):
-    """Rank r takes positions r, r + ranks, ... of the epoch's order.
-
-    Lightning leaves a sampler alone only if it is a `DistributedSampler`.
-    """
+class EpochOrder(Sampler[int]):
+    """A split's whole order. It shards nothing: a launcher wraps it, as it would any of torch's samplers."""
 
     size: int
-    run: Run
-    split: str
-    batch_size: int
     shuffle: bool = False
-    drop_last: bool = False
-    pad: bool = False
     source: Any = None  # A torch sampler of indices or of batches, which gives the order.
-
-    def __post_init__(self) -> None:
-        self.given_epoch: int | None = None
-
-    @property
-    def rank(self) -> int:  # type: ignore[override]
-        return self.run.place.rank
-
-    @property
-    def num_replicas(self) -> int:  # type: ignore[override]
-        return self.run.place.ranks
-
-    @property
-    def epoch(self) -> int:  # type: ignore[override]
-        return self.run.next_epochs[self.split] if self.given_epoch is None else self.given_epoch
+    seed: int = 0
+    alone: bool = False  # Whether `source` is sharded already, and nobody will shard it again.
+    padded_for: int = 1  # To others, the order is as long as a multiple of this.
+    epoch: int | None = None
+    generator: torch.Generator | None = None  # Accelerate sets one, and keeps it alike on all ranks.
 
     def set_epoch(self, epoch: int) -> None:
-        if self.split == "train" and self.run.released and not self.run.given_place and group_size() > 1:
-            raise ValueError(
-                "This loader's datamodule has been through a Trainer, so every rank would train on all of it: "
-                "pass the datamodule itself to fit."
-            )
-        self.given_epoch = epoch
+        self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self.shard(self.epoch).indices.tolist())
+        return iter(self._flat(self.draw_for_others()).tolist())
 
     def __len__(self) -> int:
-        return len(self.outline().indices)
+        return len(self._flat(self.draw(self.seed, 0) if self.source is not None else np.arange(self.size)))
 
-    def outline(self) -> Shard:
-        """A shard with the right lengths, for which nothing is shuffled."""
-        return self._share(np.arange(self.size)) if self.source is None else self.shard(self.epoch)
+    def _flat(self, drawn: Ints | list[Any]) -> Ints:
+        order = np.concatenate(drawn) if isinstance(drawn, list) else drawn
+        length = len(positions(len(order), Place(0, self.padded_for), pad=True)) * self.padded_for
+        return order.take(np.arange(length), mode="wrap")
 
-    def shard(self, epoch: int) -> Shard:
-        seed = self.run.epoch_seed(self.split, epoch)
+    def draw_for_others(self) -> Ints | list[Any]:
+        """For a loader that is not ours. Where it has set an epoch or a generator, all its ranks draw alike."""
+        fixed = self.generator is None and (self.epoch is not None or not (self.shuffle or self.source))
+        return self.draw(mix(self.seed, self.epoch or 0, 0 if fixed else drawn_seed(self.generator)), self.epoch or 0)
+
+    def draw(self, seed: int, epoch: int) -> Ints | list[Any]:
+        """The indices or, from a batch sampler, the batches."""
         if self.source is None:
-            return self._share(
-                np.random.default_rng(seed).permutation(self.size) if self.shuffle else np.arange(self.size)
-            )
-        drawn = self._draw(seed, epoch)
+            return np.random.default_rng(seed).permutation(self.size) if self.shuffle else np.arange(self.size)
+        with _seeded(self.source, seed):
+            for layer in layers(self.source):
+                if isinstance(layer, DistributedSampler) and layer.num_replicas > 1 and not self.alone:
+                    raise ValueError(
+                        "The sampler must cover the whole split, not be a DistributedSampler: it is sharded here, "
+                        "unless the Trainer has use_distributed_sampler=False."
+                    )
+                if hasattr(layer, "set_epoch"):
+                    layer.set_epoch(max(epoch, 0))
+            drawn = list(self.source)
         batched = bool(drawn) and np.ndim(drawn[0]) > 0
-        order = np.concatenate(drawn) if batched else np.array(drawn)
+        drawn = [batch for batch in drawn if len(batch)] if batched else drawn
+        order = np.concatenate(drawn) if batched and drawn else np.array(drawn)
         if not len(order) or order.dtype.kind not in "iu" or order.min() < 0 or order.max() >= self.size:
             found = f"{order.min()} to {order.max()}" if len(order) else "none"
             raise IndexError(
                 f"The sampler must give indices of the training split, from 0 to {self.size - 1}; got {found}."
             )
-        return self._share_batches([batch for batch in drawn if len(batch)]) if batched else self._share(order)
+        return drawn if batched else order.astype(np.int64)
 
-    def _draw(self, seed: int, epoch: int) -> list[Any]:
-        """The same draw on every rank and after every resume, whichever generator the sampler uses."""
-        with user_code(seed), ExitStack() as restore:
-            sampler = self.source
-            while sampler is not None:
-                if isinstance(sampler, DistributedSampler) and sampler.num_replicas > 1:
-                    raise ValueError(
-                        "The sampler must cover the whole split, not be a DistributedSampler: it is sharded here."
-                    )
-                if hasattr(sampler, "set_epoch"):
-                    sampler.set_epoch(epoch)
-                if isinstance(generator := getattr(sampler, "generator", None), torch.Generator):
-                    restore.callback(generator.set_state, generator.get_state())
-                    generator.manual_seed(seed)
-                sampler = getattr(sampler, "sampler", None)
-            return list(self.source)
-
-    def _share(self, order: Ints) -> Shard:
-        rank, ranks, _ = self.run.place
-        longest = -(-len(order) // ranks)
-        batches = -(-longest // self.batch_size)
-        # Evaluation repeats nothing, as long as every rank can fill as many batches as the busiest one.
-        pad = self.pad or self.split == "train" or len(order) // ranks < (1 if self.split == "predict" else batches)
-        if pad and len(order) % ranks and not self.pad and self.split != "train":
-            why = "use fewer devices" if len(order) < ranks else "set eval_batch_size to 2 or more"
-            warn_of_padding(self.split, f"to count each of the {len(order)} once, {why}")
-        keys = np.arange(rank, longest * ranks if pad else len(order), ranks)
-        if self.drop_last:
-            batches = longest // self.batch_size
-            keys = keys[: batches * self.batch_size]
-        elif self.split == "predict":
-            batches = -(-len(keys) // self.batch_size)
-        return Shard(
-            order.take(keys, mode="wrap").astype(np.int64, copy=False),
-            keys,
-            spread(len(keys), batches, self.batch_size),
+    def shard(self, seed: int, epoch: int, place: Place, size: int, drop_last: bool, exact: str | None) -> Shard:
+        drawn = self.draw(seed, epoch)
+        return (
+            share_batches(drawn, place)
+            if isinstance(drawn, list)
+            else share_samples(drawn, place, size, drop_last, exact)
         )
 
-    def _share_batches(self, batches: list[Any]) -> Shard:
-        rank, ranks, _ = self.run.place
-        batches = [batches[number % len(batches)] for number in range(-(-len(batches) // ranks) * ranks)]
-        ends = np.cumsum([len(batch) for batch in batches])
-        keys = [np.arange(end - len(batch), end) for batch, end in zip(batches, ends, strict=True)]
-        return Shard.of(batches[rank::ranks], keys[rank::ranks])
+
+def sampled(batches: Iterable[Any], place: Place, seed: int | None, batched: bool) -> "Shard | LazyOrder":
+    """The order that torch's loader would follow. `batches` gives single keys unless `batched`."""
+    if type(batches) is BatchSampler and type(batches.sampler).__module__.startswith("torch.utils.data."):
+        # These are finite and do not adapt, so they can be read at once, which is quicker.
+        with nullcontext() if seed is None else _seeded(batches, seed):
+            indices = as_indices(list(batches.sampler))
+        shard = share_samples(indices, Place(), batches.batch_size, batches.drop_last, None)
+        return shard._replace(keys=shard.keys * place.ranks + place.rank)
+    return LazyOrder(batches, place, seed, batched)
+
+
+def as_indices(keys: list[Any]) -> Ints:
+    """Integers as int64. Any other keys stay the objects that they are."""
+    whole = all(issubclass(kind, Integral) and kind is not bool for kind in set(map(type, keys)))
+    return np.fromiter(keys, np.int64 if whole else object, len(keys))
+
+
+class LazyOrder:
+    """A sampler that is read only as far as is needed: it may be endless, or follow the training."""
+
+    batches = None
+
+    def __init__(self, sampler: Iterable[Any], place: Place, seed: int | None, batched: bool) -> None:
+        self._sampler, self._place, self._seed, self._batched = sampler, place, seed, batched
+        self._iterator: Iterator[Any] | None = None
+        self._held: deque[tuple[int, list[Any]]] = deque()  # Each batch, after the position of its first sample.
+        self._first = self._samples = 0
+
+    def read_to(self, end: int) -> None:
+        while (missing := end - (pulled := self._first + len(self._held))) > 0:
+            count = missing if self._seed is None else _PULL
+            with nullcontext() if self._seed is None else _seeded(self._sampler, mix(self._seed, pulled)):
+                self._iterator = self._iterator or iter(self._sampler)
+                found = [list(keys) if self._batched else [keys] for keys in islice(self._iterator, count)]
+            for keys in found:
+                self._held.append((self._samples, keys))
+                self._samples += len(keys)
+            if len(found) < count:
+                self._iterator = iter(())
+                return
+
+    def forget(self, delivered: int) -> None:
+        while self._held and self._first < delivered:
+            self._held.popleft()
+            self._first += 1
+
+    def job(self, first: int, most: int, on_error: OnError) -> Job | None:
+        self.read_to(first + most)
+        if not (chosen := list(islice(self._held, first - self._first, first - self._first + most))):
+            return None
+        indices = as_indices(list(chain.from_iterable(keys for _, keys in chosen)))
+        keys = (chosen[0][0] + np.arange(len(indices))) * self._place.ranks + self._place.rank
+        return Job(indices, keys, [0, *accumulate(len(batch) for _, batch in chosen)], on_error)

@@ -1,18 +1,19 @@
 """Datasets that are made of other datasets. This is the one place that looks through them."""
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 from torchvision import datasets
 
 from feedhorn.datasets.array_dataset import as_labels
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.known_datasets import torchvision_labels
+from feedhorn.engine.sources.whole_samples import transform_item
 
 
 def unwrap(dataset: Any) -> tuple[Any, Ints]:
@@ -73,8 +74,36 @@ class Zipped:
         return tuple(dataset[index] for dataset in self.datasets)
 
 
-def transform_item(item: Any, transform: Callable[[Any], Any]) -> Any:
-    return (transform(item[0]), *item[1:]) if isinstance(item, tuple | list) else transform(item)
+@dataclass(eq=False)
+class Stream(IterableDataset[Any]):
+    """An iterable dataset, a transform for each item's first part, and whether it gives each rank its own items."""
+
+    dataset: Any
+    transform: Callable[[Any], Any] | None = None
+    sharded: bool = False
+
+    def __iter__(self) -> Iterator[Any]:
+        return (item if self.transform is None else transform_item(item, self.transform) for item in self.dataset)
+
+
+def parts(dataset: Any) -> Iterator[Any]:
+    """A dataset and all that it wraps, the outermost first."""
+    yield dataset
+    if isinstance(dataset, Subset | Transformed | Stream):
+        yield from parts(dataset.dataset)
+    elif isinstance(dataset, ConcatDataset | Zipped):
+        yield from (part for inner in dataset.datasets for part in parts(inner))
+
+
+def rebuilt(dataset: Any, change: Callable[[Any], Any]) -> Any:
+    """The same samples, with `change(part)` for each part that may have a transform. The dataset is left as it is."""
+    if type(dataset) is Subset:
+        return Subset(rebuilt(dataset.dataset, change), dataset.indices)
+    if type(dataset) is ConcatDataset:
+        return ConcatDataset([rebuilt(part, change) for part in dataset.datasets])
+    if isinstance(dataset, Transformed):
+        return change(replace(dataset, dataset=rebuilt(dataset.dataset, change)))
+    return change(dataset)
 
 
 def with_transform(dataset: Any, transform: Any) -> Any:

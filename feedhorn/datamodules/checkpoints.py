@@ -1,0 +1,204 @@
+"""What a checkpoint holds of a datamodule, and what is checked when one is loaded."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch.utils.data import Subset
+
+from feedhorn.datamodules.attributes import SPLITS
+from feedhorn.datamodules.class_maps import index_map, own_classes
+from feedhorn.datamodules.identity import fingerprint, known_again, sample_marks
+from feedhorn.engine.pipeline.stored_recipe import to_plain
+from feedhorn.engine.sources.known_datasets import path_of
+from feedhorn.engine.sources.wrappers import unwrap
+from feedhorn.text import printable
+
+if TYPE_CHECKING:
+    from feedhorn.datamodules.vision_datamodule import VisionDataModule
+
+FORMAT = 2
+_SPLIT_ARGUMENTS = ("seed", "val_split", "test_split", "stratify", "num_folds", "fold")
+# True within `load_from_checkpoint(path, data_dir=...)`, which tells `load_state_dict` nothing of its arguments.
+_other_folder = ContextVar("other_folder", default=False)
+
+
+@contextmanager
+def told_of_folder(given: bool) -> Iterator[None]:
+    token = _other_folder.set(given)
+    try:
+        yield
+    finally:
+        _other_folder.reset(token)
+
+
+def _plain(value: Any) -> Any:
+    """`value` as something that `weights_only=True` loads. Raises TypeError where there is no such thing."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    # Exact types, since subclasses mark what holds a credential.
+    if type(value) in (tuple, list):
+        return type(value)(map(_plain, value))
+    if type(value) is dict:
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError
+
+
+def plain_arguments(module: "VisionDataModule") -> dict[str, Any]:
+    """The arguments that a checkpoint can hold."""
+    plain = {}
+    for name, value in module._arguments().items():
+        with suppress(TypeError):
+            plain[name] = _plain(value)
+    return plain
+
+
+def step_of(module: "VisionDataModule") -> list[int]:
+    """What one training step takes: a batch of this size, on this many devices."""
+    return [int(module.batch_size), module.trainer.world_size if module.trainer else 1]
+
+
+def state_of(module: "VisionDataModule") -> dict[str, Any]:
+    plain, trained = plain_arguments(module), module._datasets.get("train") is not None
+    splits = module._fingerprints(SPLITS[:2]) if trained else {}
+    if trained and module._marks[0] != splits["train"]:
+        module._marks = splits["train"], sample_marks(module._datasets.get("train"))
+    evaluation = None
+    with suppress(ValueError, TypeError):  # It cannot be derived, or the module has no defaults.
+        evaluation = to_plain(module._recipe("predict")())
+    state = {
+        "format": FORMAT,
+        "entropy": module._progress["train"].current_entropy(),
+        "splits": splits,
+        "split_arguments": {name: plain[name] for name in _SPLIT_ARGUMENTS if name in plain},
+        "unsaved_arguments": [name for name in module._arguments() if name not in plain],
+        "step": step_of(module),
+        "classes": module._saved_classes or (own_classes(module) if trained else []),
+        "evaluation": evaluation,
+        "trained_on": module._marks[1] if trained else "",
+    }
+    # A Trainer keeps the position itself.
+    return state if module.trainer else state | {"position": module._progress["train"].state_dict()}
+
+
+def state_in(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
+    """A datamodule's state in a Trainer's checkpoint, whichever of our classes saved it."""
+    ours = (value for value in checkpoint.values() if isinstance(value, dict) and {"format", "entropy"} <= set(value))
+    return next(ours, None)
+
+
+def _check_format(state: dict[str, Any]) -> None:
+    if state.get("format") not in (1, FORMAT):
+        raise ValueError(f"The datamodule's state has format {state.get('format')}, not {FORMAT}: upgrade feedhorn.")
+
+
+def _adopt_classes(module: "VisionDataModule", state: dict[str, Any]) -> None:
+    """From now on the labels are the checkpoint's. Format 1 holds no names."""
+    if saved := state.get("classes"):
+        index_map(own_classes(module), saved)
+    module._saved_classes = saved or None
+
+
+def _has_split(module: "VisionDataModule", saved: dict[str, str]) -> bool:
+    """Whether the module has a checkpoint's split, or can make it.
+
+    A run that began with format 1 may have been shuffled though nothing was held out, or lack a class in a fold.
+    """
+    if module._fingerprints(saved) == saved:
+        return True
+    if module._datasets.has_users_own():
+        return False
+    for _ in range(2):
+        module._splits_as_format_1 = not module._splits_as_format_1
+        module._datasets.note_change("the checkpoint")
+        if module._fingerprints(saved) == saved:
+            return True
+    return False
+
+
+def restore(module: "VisionDataModule", state: dict[str, Any]) -> None:
+    """Go on with the run that saved `state`, or, for `load_from_checkpoint` on another folder, prepare to evaluate."""
+    _check_format(state)
+    if module._task is None:
+        if lost := [name for name in state["unsaved_arguments"] if getattr(module, name, None) is None]:
+            raise ValueError(f"A checkpoint cannot hold {', '.join(lost)}: pass these to load_from_checkpoint again.")
+        module.prepare_data()
+    if module.strict_resume and not _has_split(module, state["splits"]):
+        if _other_folder.get():
+            return evaluate_with(module, state, same_folder=False)
+        raise ValueError(
+            "The split has changed since this checkpoint was saved, so going on could train on its validation "
+            f"samples. It was {state['splits']}, with {state['split_arguments']}, and is now "
+            f"{module._fingerprints(state['splits'])}. Restore the files and those arguments; or load the weights "
+            "alone, with your model's load_from_checkpoint, and start a new fit; or accept the change with "
+            "dm.strict_resume = False."
+        )
+    _adopt_classes(module, state)
+    module._loaded = Loaded(state, same_folder=True)
+    module._progress["train"].entropy = module._progress["val"].entropy = state["entropy"]
+    if "position" in state and module._task is None:
+        module._progress["train"].load_state_dict(state["position"])
+
+
+def evaluate_with(module: "VisionDataModule", state: dict[str, Any], same_folder: bool) -> None:
+    _check_format(state)
+    _adopt_classes(module, state)
+    module._loaded = Loaded(state, same_folder)
+
+
+def warn_of_changed_step(module: "VisionDataModule", steps: int) -> None:
+    if steps and module._loaded and (saved := module._loaded.state["step"]) != step_of(module):
+        warnings.warn(
+            f"This checkpoint is from step {steps} of an epoch with [batch_size, devices] = {saved}, which is now "
+            f"{step_of(module)}. The rest of that epoch will skip or repeat samples; later epochs are whole.",
+            stacklevel=1,
+        )
+
+
+def _trains(module: "VisionDataModule") -> bool:
+    """Without training data there is no split to move. A machine that only evaluates may lack the files."""
+    try:
+        return module._has("train")
+    except FileNotFoundError:
+        return False
+
+
+@dataclass
+class Loaded:
+    """The checkpoint whose model a module is evaluating."""
+
+    state: dict[str, Any]
+    same_folder: bool  # Whether it was saved with this `data_dir`.
+
+    def check_unseen(self, module: "VisionDataModule", split: str) -> None:
+        """Refuse a split that has moved onto samples which the model was trained on."""
+        dataset, saved = module._datasets.get(split), self.state["splits"]
+        held_out = type(dataset) is Subset and len(dataset) < len(unwrap(dataset)[0])
+        if not (module.strict_resume and saved and (held_out or split != "predict") and _trains(module)):
+            return
+        if "trained_on" in self.state:
+            if not (seen := known_again(self.state["trained_on"], dataset)):
+                return
+            base, rows = unwrap(dataset)
+            example = printable(path_of(base, int(rows[seen[0]])) or f"sample {seen[0]}")
+            finding = f"holds samples that this checkpoint was trained on, such as {example}"
+        elif held_out and self.same_folder:
+            finding = "may hold samples that this checkpoint was trained on"
+        else:
+            return
+        if not _has_split(module, saved):
+            raise ValueError(
+                f"The {split} split {finding}: the split has moved since it was saved. Training had {saved['train']}, "
+                f"with {self.state['split_arguments']}, and now has {fingerprint(module._datasets.get('train'))}. "
+                "Restore the files and those arguments; or evaluate on other data, as a split of its own; or accept "
+                "the overlap with dm.strict_resume = False."
+            )
