@@ -6,33 +6,39 @@ then. The work must all be on that thread, and nothing else may run.
 
 import ctypes
 import signal
+import time
 from collections.abc import Callable
-from time import perf_counter
 
 import numba
 import numpy as np
 
+from feedhorn.engine.cpu.kernels.jit import pointer
+
 _INTERVAL = 0.00023
+_holds = numba.types.ExternalFunction("PyGILState_Check", numba.int32())
+_clock = numba.types.ExternalFunction("clock_gettime", numba.int32(numba.int32, numba.intp))
 
 
 def seconds_held(work: Callable[[], object]) -> float:
-    counts = np.zeros(2, np.int64)
-    where = counts.ctypes.data
-    holds = numba.types.ExternalFunction("PyGILState_Check", numba.int32())
-    as_pointer = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.c_int64, ctypes.c_size_t)
-    same = as_pointer(ctypes.cast(ctypes.CDLL(None).memmove, ctypes.c_void_p).value)  # Moves nothing; gives a pointer.
+    # The clock's seconds and nanoseconds, the time of the last sample, and the time with the GIL.
+    state, like, monotonic = np.zeros(4, np.int64), np.zeros(1, np.int64), time.CLOCK_MONOTONIC
+    where = state.ctypes.data
 
     @numba.cfunc(numba.void(numba.int32))
     def sample(_: int) -> None:
-        same(where, where, 0)[holds()] += 1
+        _clock(monotonic, where)
+        values = pointer(where, like)
+        now = values[0] * 1_000_000_000 + values[1]
+        # A page fault or a system call delays the signal, so a sample stands for all the time since the last.
+        values[3] += (now - values[2]) * _holds()
+        values[2] = now
 
     ctypes.CDLL(None).signal(signal.SIGALRM, ctypes.c_void_p(sample.address))
+    state[2] = time.clock_gettime_ns(monotonic)
     signal.setitimer(signal.ITIMER_REAL, _INTERVAL, _INTERVAL)
-    start = perf_counter()
     try:
         work()
     finally:
-        seconds = perf_counter() - start
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
-    return float(seconds * counts[1] / counts.sum())
+    return int(state[3]) / 1e9
