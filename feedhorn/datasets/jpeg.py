@@ -38,8 +38,10 @@ class Reduction(NamedTuple):
         return height * width > _LARGE
 
     def factor(self, height: int, width: int) -> int:
+        if height * width <= _LARGE:
+            return 1
         # A factor that leaves a remainder would stretch the picture, by up to a pixel of the reduced one.
-        for factor in (8, 4, 2) if self.concerns(height, width) else ():
+        for factor in (8, 4, 2):
             exact = height % factor == width % factor == 0
             if exact and min(height, width) >= self.side * factor and height * width >= self.area * factor**2:
                 return factor
@@ -62,10 +64,12 @@ def load_array(
         content: The file's bytes. With them, `path` only names it in errors.
         shrink: Has a JPEG decoded at a reduced scale. Give it only without `max_side`.
     """
-    with suppress(*_FAULTS):  # load_image forgives more, and words the errors
+    try:
         data = _read(path) if content is None else content
         if (pixels := _decode_plain(data, channels, max_side, room, shrink)) is not None:
             return pixels
+    except _FAULTS:
+        pass  # load_image forgives more, and words the errors
     if shrink and (size := jpeg_size(path, content)) and (factor := shrink(*size)) > 1:
         max_side = max(size) // factor
     return np.atleast_3d(np.array(decode_image(path, content, channels, max_side, **options)))
@@ -95,7 +99,7 @@ def _decode_plain(
         return None
     factor = shrink(*size) if shrink else 1
     height, width = size[0] // factor, size[1] // factor
-    colours, buffer = "RGB" if channels == 3 else "GRAY", room and room(height * width * channels)
+    colours, buffer = "RGB" if channels == 3 else "GRAY", room(height * width * channels) if room else None
     if factor == 1:
         return decode_jpeg(data, colours, buffer=buffer)
     return decode_jpeg(data, colours, min_height=height, min_width=width, buffer=buffer)

@@ -30,6 +30,7 @@ from feedhorn.engine.loader.bad_samples import Guard
 from feedhorn.engine.loader.work_units import Job
 from feedhorn.engine.pipeline.fusion_plan import make_plan
 from feedhorn.engine.sources.files import from_paths
+from tests.datamodules.helpers import Recorder, trainer
 from tests.engine import cache_helpers
 from tests.engine.cache_helpers import COUNT, PIPELINES, SET_BYTES, edit, epochs, in_fork, module
 from tests.engine.helpers import epoch, write_folder
@@ -108,14 +109,13 @@ def test_the_splits_the_modules_and_the_ranks_share_a_quarter(photos, monkeypatc
     assert 40_000 - 3 * 32 * 32 * 2 < used(first, second) <= 40_000
 
 
-def test_a_fold_frees_the_one_before_it(photos, decodes, fresh_budgets):
+def test_a_fold_frees_the_one_before_it(photos, fresh_budgets):
     folds = []
     for fold in range(3):
-        folds.append(module(photos, num_folds=3, fold=fold, val_split=0.2, cache="memory", cache_memory=SET_BYTES))
-        decodes.value = 0
-        epochs(folds[-1])
-        assert (decodes.value, used(*folds[:-1])) == (16, 0)
-        folds[-1]._pixels.rest()
+        folds.append(ImageFolderDataModule(photos, num_folds=3, fold=fold, image_size=16))
+        trainer(max_epochs=1).fit(Recorder(), folds[-1])
+        assert used(folds[-1]) > SET_BYTES / 2
+        assert used(*folds[:-1]) == 0
 
 
 def test_an_idle_cache_makes_way_and_one_in_use_does_not(photos, decodes, fresh_budgets):

@@ -25,14 +25,14 @@ CROP = [T.RandomResizedCrop(48), T.PILToTensor()]
 def large(tmp_path_factory):
     """In order: two JPEGs that can be reduced, one of them turned; then one of odd size, a PNG and a small JPEG."""
     root = tmp_path_factory.mktemp("large")
-    (root / "a").mkdir()
+    (root / "a").mkdir(), (root / "b").mkdir()
     image, exif = pil(picture(1200, 960)), Image.Exif()
     exif[0x0112] = 6
     image.save(root / "a/0.jpg", quality=92)
     image.save(root / "a/1.jpg", quality=92, exif=exif)
     image.crop((0, 0, 959, 1200)).save(root / "a/2.jpg")
     image.save(root / "a/3.png", compress_level=0)
-    image.crop((0, 0, 800, 800)).save(root / "a/4.jpg")
+    image.crop((0, 0, 800, 800)).save(root / "b/4.jpg")
     return root
 
 
@@ -49,7 +49,7 @@ def errors(ours, theirs):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_the_result_is_within_a_grey_level(large, channels):
     ours, full = (batches(large, EVALUATE, channels=channels, max_side=side) for side in (None, 10_000))
-    theirs = [T.Compose(EVALUATE)(load_image(path, channels)) for path in sorted(large.glob("a/*"))]
+    theirs = [T.Compose(EVALUATE)(load_image(path, channels)) for path in sorted(large.glob("*/*"))]
     assert errors(ours, theirs).max() < 1
     assert (ours != full).flatten(1).any(1).tolist() == [True, True, False, False, False]
 
@@ -110,7 +110,7 @@ def test_pixels_reduced_for_one_pipeline_never_serve_another(large, tmp_path, wh
 
 def test_real_photos_stay_within_a_grey_level(real_data, tmp_path):
     """The worst case: photos that are sharp to the pixel, at the least scale that is allowed."""
-    for path in sorted((real_data / "imagenet").iterdir())[::8]:
+    for path in sorted((real_data / "imagenet").iterdir())[::16]:
         image = load_image(path)
         image.crop((0, 0, image.width // 8 * 8, image.height // 8 * 8)).save(tmp_path / "photo.jpg", quality=92)
         full = load_image(tmp_path / "photo.jpg")

@@ -1,19 +1,20 @@
 """The one way from a source to a job's image tables, with the plan's cacheable steps applied."""
 
-import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedhorn.datasets.jpeg import Reduction
+from feedhorn.engine.cache.decoding import Decoder
 from feedhorn.engine.cache.pixel_cache import PixelCache
 from feedhorn.engine.cache.pixel_file import PAGE, UnreadImages, whole_pages
 from feedhorn.engine.cache.reduction import reduction_for
-from feedhorn.engine.cache.store import COLUMNS, FILE, PLANAR, POSITION, SCALE, Store, scale_of, sizes_of
-from feedhorn.engine.cpu.buffers import Buffers, address, memory_at
+from feedhorn.engine.cache.store import COLUMNS, FILE, PLANAR, POSITION, SCALE, Store, sizes_of
+from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.bounds import readable_table
 from feedhorn.engine.cpu.kernels.table import Ints
@@ -94,48 +95,6 @@ class _ArrayTiles(Tiles):
         yield images
 
 
-class _Decoder:
-    """Decodes one tile's files, into memory that is used again."""
-
-    def __init__(self, tiles: "_FileTiles") -> None:
-        self._source, self._rows, self._reduction = tiles.source, tiles.rows, tiles.reduction
-        self._buffers, self._scale = tiles.buffers, scale_of(tiles.reduction)
-        self.holds: list[object] = []
-        self.seconds = 0.0
-        self._next = self._end = 0
-        self._large = False
-
-    def __call__(self, index: int) -> tuple[int, ...]:
-        """The first columns of an entry."""
-        began, source = time.perf_counter(), self._source
-        path = source.paths[index if self._rows is None else int(self._rows[index])]
-        self._large = False
-        pixels: NDArray[np.uint8]
-        if source.decode_reduced:
-            pixels = source.decode_reduced(path, self._room, self._factor)
-        else:
-            pixels = source.decode(path, self._room)
-        if pixels.dtype != np.uint8 or pixels.shape[2:] != (source.channels,) or not pixels.flags.c_contiguous:
-            raise ValueError(f"A decoder must give contiguous bytes with {source.channels} channel(s).")
-        height, width, _ = pixels.shape
-        large = self._large or (source.decode_reduced is not None and Reduction.concerns(height, width))
-        self.holds.append(pixels)
-        self.seconds += time.perf_counter() - began
-        return address(pixels), height, width, 0, 0, self._scale * large
-
-    def _factor(self, height: int, width: int) -> int:
-        self._large = Reduction.concerns(height, width)
-        return self._reduction.factor(height, width) if self._reduction else 1
-
-    def _room(self, size: int) -> memoryview:
-        if self._next + size > self._end:
-            lease, self._next = self._buffers.take(max(size, _TILE_BYTES))
-            self._end = self._next + max(size, _TILE_BYTES)
-            self.holds.append(lease)
-        self._next += size
-        return memory_at(self._next - size, size)
-
-
 @dataclass
 class _FileTiles(Tiles):
     source: Files
@@ -171,25 +130,27 @@ class _FileTiles(Tiles):
             yield self._tile(job, entries, slots, None)
             return
         entries[new, : SCALE + 1] = 0
-        decoder, first, total, loose = _Decoder(self), 0, 0, 0
+        new_decoder = partial(Decoder, self.source, self.rows, self.reduction, self.guard, self.buffers)
+        paths = iter([self.source.paths[row] for row in rows[new].tolist()])
+        decoder, first, total, loose = new_decoder(), 0, 0, 0
         columns = np.stack([slots, new, sizes, entries[:, FILE] > 0], axis=1).tolist()
         for place, (slot, missing, size, unread) in enumerate(columns):
             if missing:
-                size = 0
-                if entry := self.guard.read(job, slot, decoder):
-                    entries[place, : SCALE + 1], size = entry, entry[1] * entry[2] * channels
+                size = decoder.add(job, slot, place, next(paths))
             total, loose = total + size, loose + size * (missing or unread)
             if total and (total > limit or loose > _LOOSE_BYTES or place == len(columns) - 1):
+                decoder.finish(entries)
                 chosen = first + np.flatnonzero(entries[first : place + 1, POSITION])
-                images = self._tile(job, entries[chosen], slots[chosen], decoder.holds)
+                images = self._tile(job, entries[chosen], slots[chosen], decoder)
                 # A replacement has no stamp from before it was read. It is cached in its own turn.
                 fresh = new[chosen] & (job.indices[slots[chosen]] == asked[chosen])
                 if self.store and fresh.any():
                     kept = self._smaller(images, fresh, entries[chosen[fresh]])
                     self.store.keep(rows[chosen[fresh]], kept, self.reduction, decoder.seconds)
-                decoder, first, total, loose = _Decoder(self), place + 1, 0, 0
+                del decoder
                 yield images
                 del images
+                decoder, first, total, loose = new_decoder(), place + 1, 0, 0
 
     def _tile(self, job: Job, entries: Ints, slots: Ints, decoded: object) -> Images:
         channels, holds = self.source.channels, (self.store, decoded)
