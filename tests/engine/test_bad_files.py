@@ -127,7 +127,7 @@ def test_a_split_with_nothing_readable_is_a_clear_error(make, path, on_error):
 
 @everywhere
 def test_predict_always_raises(make, path):
-    dm = make(path, on_error="skip")
+    dm = make(path, on_error="skip", test_split=4)
     spoil(dm, dm.dataset_predict.indices[:1])
     with pytest.raises(UnreadableImageError, match="line up"):
         list(dm.predict_dataloader())

@@ -1,6 +1,6 @@
 """Writing finished images out: as stacked tensors, as arrays of any sizes, or as PIL images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -82,15 +82,26 @@ def arrays_of(images: Images, dtype: np.dtype[Any]) -> list[NDArray[Any]]:
     ]
 
 
-def pil_images(images: Images) -> list[Image.Image]:
+def _interleaved_rows(images: Images) -> Iterator[tuple[Any, int, int, int]]:
+    """Each image's memory with the channels of a pixel side by side, its height and width, and the bytes of a row."""
     channels, table = images.channels, images.table
     interleaved = (table[:, STEP] == channels) & (table[:, ROW] > 0) & ((table[:, PLANE] == 1) | (channels == 1))
     images.change(~interleaved, _interleave)
-    mode, result = "RGB" if channels == 3 else "L", []
     for start, height, width, row in readable_table(images)[:, [ADDRESS, HEIGHT, WIDTH, ROW]].tolist():
-        data: Any = memory_at(start, (height - 1) * row + width * channels)
-        result.append(Image.frombytes(mode, (width, height), data, "raw", mode, row))
-    return result
+        yield memory_at(start, (height - 1) * row + width * channels), height, width, row
+
+
+def pil_images(images: Images) -> list[Image.Image]:
+    mode, found = "RGB" if images.channels == 3 else "L", _interleaved_rows(images)
+    return [Image.frombytes(mode, (width, height), data, "raw", mode, row) for data, height, width, row in found]
+
+
+def interleaved_arrays(images: Images) -> list[NDArray[np.uint8]]:
+    """Copies of the images, as contiguous (H, W, C) arrays."""
+    return [
+        np.ndarray((height, width, images.channels), np.uint8, data, 0, (row, images.channels, 1)).copy()
+        for data, height, width, row in _interleaved_rows(images)
+    ]
 
 
 def _interleave(images: Images) -> None:

@@ -57,13 +57,18 @@ def _blame(samples: Sequence[Any], name: Namer) -> None:
     firsts = [sample[0] if isinstance(sample, tuple | list) and sample else sample for sample in samples]
     if isinstance(firsts[0], Image.Image):
         raise TypeError("The transforms end in a PIL image, which cannot be batched: end them with ToTensor().")
+    if any(isinstance(image, Tensor) and image.is_meta for image in firsts):
+        return  # Placeholders have no shape yet.
     for place, image in enumerate(firsts):
         if all(isinstance(one, Tensor | np.ndarray) for one in (image, firsts[0])) and image.shape != firsts[0].shape:
-            raise ValueError(
-                f"The images of a batch must have one shape, but {printable(name(0))} gives {tuple(firsts[0].shape)} "
-                f"and {printable(name(place))} gives {tuple(image.shape)}. Add a Resize and a crop, or pass a "
-                "collate_fn."
-            )
+            raise unequal_shapes(name(0), firsts[0].shape, name(place), image.shape)
+
+
+def unequal_shapes(first: str, first_shape: Sequence[int], other: str, other_shape: Sequence[int]) -> ValueError:
+    return ValueError(
+        f"The images of a batch must have one shape, but {printable(first)} gives {tuple(first_shape)} and "
+        f"{printable(other)} gives {tuple(other_shape)}. Add a Resize and a crop, or pass a collate_fn."
+    )
 
 
 def finish_batch(batch: Any, options: Options, indices: Ints | None) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from feedhorn.engine.loader.batch_maker import BatchMaker, Collated
+from feedhorn.engine.loader.batch_maker import BatchMaker
 from feedhorn.engine.loader.shared_batches import Mailbox
-from feedhorn.engine.loader.work_units import Job
+from feedhorn.engine.loader.work_units import Collated, Job
 
 _PREFETCH = 2
 

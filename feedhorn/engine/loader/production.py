@@ -7,11 +7,11 @@ from itertools import chain
 from typing import Any
 
 from feedhorn.engine.cpu.buffers import Buffers
-from feedhorn.engine.loader.batch_maker import BatchMaker, Collated
+from feedhorn.engine.loader.batch_maker import BatchMaker
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.processes import Processes
 from feedhorn.engine.loader.slow_code import SlowCodeWatch
-from feedhorn.engine.loader.work_units import Job, OnError, Order
+from feedhorn.engine.loader.work_units import Collated, Job, OnError, Order
 
 # A job's Python overhead is the same at any size, so small batches are made several at a time: up to this many bytes,
 # or up to four times as many to reach this many samples.
@@ -28,7 +28,6 @@ class Producer:
     def __init__(self, dataset: Any, options: Options) -> None:
         self.dataset, self.options = dataset, options
         self._buffers, self._watch = Buffers(spare=8), SlowCodeWatch()
-        self._kept: dict[str, Any] = {}
         self._idle: list[Processes] = []
         self._warmed = False
 
@@ -38,7 +37,7 @@ class Producer:
         The batch is None where nothing in it could be read. An error is raised in the turn of the batch at fault, so a
         caller can go on from the next. The dataset and its transforms are read anew in each call.
         """
-        maker = BatchMaker(self.dataset, self.options, seed, self._buffers, self._kept)
+        maker = BatchMaker(self.dataset, self.options, seed, self._buffers)
         jobs = _Jobs(order, first, on_error, maker)
         if maker.workers.processes:
             results = self._in_processes(maker, jobs)
@@ -62,13 +61,13 @@ class Producer:
         if (job := next(jobs, None)) is None:
             return
         lasting, number = self.options.persistent_workers, maker.workers.processes
-        if not self._warmed and maker.workers.start_method == "fork":
-            maker.warm(job)
+        if maker.workers.start_method == "fork":
+            maker.prepare_to_fork(None if self._warmed else job)
             self._warmed = True
         processes = self._idle.pop() if self._idle else Processes(maker, number)
         try:
             results = _timed(processes.run(chain([job], jobs), maker.seed), maker)
-            yield from maker.received(results)
+            yield from results if maker.items is None else maker.items.filled(results)
         except BaseException as error:
             # This is how torch's errors for a dead or a stuck worker begin. Such workers serve no other pass.
             lasting &= not isinstance(error, KeyboardInterrupt) and not str(error).startswith("DataLoader ")
@@ -132,7 +131,7 @@ def _timed(results: Iterator[Collated], maker: BatchMaker) -> Iterator[Collated]
     start = time.perf_counter()
     for number, collated in enumerate(results):
         # The first wait is for the workers to start.
-        maker.user_seconds += time.perf_counter() - start if number else 0
+        maker.code.seconds += time.perf_counter() - start if number else 0
         yield collated
         start = time.perf_counter()
 

@@ -12,11 +12,14 @@ from feedhorn.datasets import ImageFiles
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.machine import cores
+from feedhorn.engine.pipeline.flattening import flatten, library_of, step_name
 from feedhorn.engine.pipeline.fusion_plan import Plan, make_plan
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.known_datasets import is_known, path_of, read_source
 from feedhorn.engine.sources.protocol import NoSource, Source
 from feedhorn.engine.sources.wrappers import unwrap
+from feedhorn.engine.stand_ins.own_code import OwnCode
+from feedhorn.text import printable
 
 _TINY_BYTES = 4096
 
@@ -60,7 +63,10 @@ class Route:
             source = read_source(base)
         except NoSource as reason:
             return cls(base, rows, None, None, str(reason))
-        return cls(base, rows, source, make_plan(base.transform, source.channels), "")
+        plan = make_plan(base.transform, source.channels)
+        if getattr(source, "store", None) is None and _starts_with_a_wrapper(plan):
+            return cls(base, rows, source, None, f"{step_name(plan.views[0].steps[0])} is your own code")
+        return cls(base, rows, source, plan, "")
 
     @property
     def runs_user_code(self) -> bool:
@@ -68,6 +74,12 @@ class Route:
 
     def path(self, index: int) -> str | None:
         return None if self.rows is None else path_of(self.base, int(self.rows[index]))
+
+    def name(self, index: Any) -> str:
+        return printable(self.path(index) or f"sample {index}")
+
+    def name_at(self, indices: Ints, place: int) -> str:
+        return self.name(indices.item(place))
 
     def workers(self, options: Options) -> Workers:
         asked, threads = options.num_workers or 0, options.num_threads
@@ -83,6 +95,14 @@ class Route:
         """Whether making a batch takes less time than receiving it would."""
         tiny = isinstance(self.source, Arrays) and math.prod(self.source.pixels.shape[1:]) <= _TINY_BYTES
         return tiny and self.plan is not None and self.plan.only_converts
+
+
+def _starts_with_a_wrapper(plan: Plan) -> bool:
+    """Whether the image goes first to code that holds pipelines, which stand-ins can then fuse."""
+    view = plan.views[0]
+    if plan.multi_view or view.leading or not view.steps or library_of(view.steps[0]):
+        return False
+    return any(len(flatten(held)) > 1 for held in OwnCode(view.steps[0]).pipelines)
 
 
 def start_method(context: Any = None) -> str:

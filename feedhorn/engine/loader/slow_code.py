@@ -25,7 +25,7 @@ class SlowCodeWatch:
     def note(self, maker: BatchMaker) -> None:
         """Call after each batch."""
         now = time.perf_counter()
-        self._waited, maker.user_seconds = self._waited + maker.user_seconds, 0.0
+        self._waited, maker.code.seconds = self._waited + maker.code.seconds, 0.0
         self._elapsed, self._last = self._elapsed + now - self._last, now
         if self._said or self._waited < max(_SECONDS, _SHARE * self._elapsed):
             return
@@ -47,6 +47,6 @@ def _remedies(maker: BatchMaker) -> str:
     available, remedies = cores(maker.options.local_ranks), []
     if available > max(maker.workers.processes, 1):
         remedies.append(f"Pass num_workers={available} to run it in that many processes.")
-    if maker.opens_images:
+    if maker.items is not None and maker.items.code.opens_images:
         remedies.append("Call feedhorn.datasets.load_image in place of Image.open, to decode on threads and to cache.")
     return " ".join(remedies)

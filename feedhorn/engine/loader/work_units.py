@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from feedhorn.engine.cpu.kernels.table import Ints
 
@@ -26,6 +26,15 @@ class Job:
         """A job for each batch, over the same indices and the same record of bad files."""
         for first, last in pairwise(self.bounds):
             yield Job(self.indices[first:last], self.keys[first:last], [0, last - first], self.on_error, self.bad)
+
+
+class Collated(NamedTuple):
+    """A batch before `batch_transform`, or None where nothing in it could be read."""
+
+    batch: Any
+    indices: Ints
+    key: int
+    bad: dict[str, str]
 
 
 class Order(Protocol):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -66,13 +66,18 @@ def _bytes(images: Images, program: Program) -> int:
     return int(heights @ widths) * program.channels * (4 if program.form.is_float else 1)
 
 
-def warm(program: Program, channels: int, buffers: Buffers) -> None:
-    """Load a program's kernels. Forked workers would otherwise each load them, in every epoch."""
-    with suppress(Exception):  # A real fault will come again, in its turn.
-        slots = np.arange(16)
-        images = Images.of_arrays([np.zeros((256, 256, channels), np.uint8)] * len(slots), slots, buffers)
-        run(images, program.ops, Draws(slots, 0))
-        finished(images, program, Draws(slots, 0), False, Threads(), 1)
+def warm(plan: Plan, buffers: Buffers) -> None:
+    """Load a plan's kernels. Forked workers would otherwise each load them, in every epoch."""
+    slots = np.arange(16)
+    for view in {id(view): view for view in plan.views}.values():
+        leading = replace(view.program, ops=plan.cached + plan.shared + view.program.ops)
+        for program in (leading, *(later.program for later in view.likely_runs().values())):
+            with suppress(Exception):  # A real fault will come again, in its turn.
+                images = Images.of_arrays(
+                    [np.zeros((256, 256, program.channels), np.uint8)] * len(slots), slots, buffers
+                )
+                run(images, program.ops, Draws(slots, 0))
+                finished(images.own(), program, Draws(slots, 0), False, Threads(), 1)
 
 
 @dataclass

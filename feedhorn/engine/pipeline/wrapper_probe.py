@@ -29,7 +29,7 @@ from feedhorn.transforms.composing import Steps
 
 _BUILTINS = {"range", "list", "tuple", "zip", "enumerate", "isinstance"}
 _ATTRIBUTES = {"convert", "mode", "array", "asarray", "Image", "append", "extend", "values"}
-_FORBIDDEN = ("IMPORT", "DELETE", "STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "SLICE", "YIELD", "EXC")
+_FORBIDDEN = ("IMPORT", "DELETE", "STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "SLICE", "EXC")
 
 
 class Passed(NamedTuple):

@@ -74,11 +74,11 @@ def _loaded(
 def from_torchvision(dataset: datasets.DatasetFolder, targets: Targets) -> Files:
     if dataset.loader not in (default_loader, pil_loader) or get_image_backend() != "PIL":
         raise NoSource(_OWN_LOADER)
-    paths, root, decode = tuple(str(path) for path, _ in dataset.samples), str(dataset.root), _as_torchvision_reads
+    paths, root, decode = tuple(str(path) for path, _ in dataset.samples), str(dataset.root), as_torchvision_reads
     return Files(paths, targets, 3, decode, f"torchvision under {root}", root, decode_reduced=decode)
 
 
-def _as_torchvision_reads(path: str, room: Room | None, shrink: Shrink | None = None) -> NDArray[np.uint8]:
+def as_torchvision_reads(path: str, room: Room | None, shrink: Shrink | None = None) -> NDArray[np.uint8]:
     """Its loader ignores EXIF orientation and transparency, and the fast path keeps that meaning."""
     if (pixels := load_unturned(path, room, shrink)) is not None:
         return pixels

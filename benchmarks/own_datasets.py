@@ -1,0 +1,133 @@
+"""Time a user's own Dataset under feedhorn's DataLoader and under torch's, and the cost of MixUp and CutMix."""
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader as TorchLoader
+from torch.utils.data import Dataset
+from torchvision import transforms as T
+from torchvision.transforms import v2
+
+from benchmarks.data import CIFAR_CACHE, list_photos
+from benchmarks.loaders import WORKERS
+from benchmarks.report import machine, table
+from feedhorn import DataLoader
+from feedhorn.datasets import ImageFolder, load_image
+from feedhorn.transforms import imagenet_normalization
+
+ROWS = ("open", "arrays", "load_image", "mixing")
+
+
+def _finished(*steps: Any) -> T.Compose:
+    return T.Compose([*steps, T.RandomHorizontalFlip(), T.ToTensor(), imagenet_normalization()])
+
+
+class Opened(Dataset[Any]):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths, self.transform = paths, _finished(T.RandomResizedCrop(224))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.transform(Image.open(self.paths[index]).convert("RGB")), index % 10
+
+
+class Loaded(Opened):
+    def __getitem__(self, index: int) -> Any:
+        return self.transform(load_image(self.paths[index]).convert("RGB")), index % 10
+
+
+class Arrays(Dataset[Any]):
+    def __init__(self, images: np.ndarray, labels: list[int]) -> None:
+        self.images, self.labels, self.transform = images, labels, _finished(T.RandomCrop(32, padding=4))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.transform(Image.fromarray(self.images[index])), self.labels[index]
+
+
+def _rate(loader: Any, epochs: int) -> float:
+    """Images a second: the median of the epochs after the first."""
+    times = []
+    for _ in range(1 + epochs):
+        start = time.perf_counter()
+        for _ in loader:
+            pass
+        times.append(time.perf_counter() - start)
+    return len(loader.dataset) / median(times[1:])
+
+
+def _row(name: str, workers: int, ours: float, peer: str, theirs: float, target: float | None) -> list[str]:
+    verdict = ["", ""] if target is None else [f"{target:g}x", "met" if ours >= target * theirs else "**missed**"]
+    return [name, str(workers), f"{ours:,.0f}", peer, f"{theirs:,.0f}", f"{ours / theirs:.2f}x", *verdict]
+
+
+def _against_torch(name: str, ours: Any, theirs: Any, batch_size: int, target: float, epochs: int) -> list[list[str]]:
+    """The peer always has its workers. A Dataset that decodes by itself cannot match that in one process."""
+    peer = _rate(TorchLoader(theirs, batch_size, True, num_workers=WORKERS, persistent_workers=True), 1)
+    rows = []
+    for workers in (WORKERS, 0):
+        rate = _rate(DataLoader(ours, batch_size, True, num_workers=workers, persistent_workers=workers > 0), epochs)
+        rows.append(_row(name, workers, rate, f"torch, {WORKERS} workers", peer, target))
+    return rows
+
+
+def _mixers() -> dict[str, Callable[..., Any]]:
+    from timm.data import Mixup
+
+    choice = v2.RandomChoice([v2.MixUp(num_classes=10), v2.CutMix(num_classes=10)])
+    return {"torchvision's": choice, "timm's": Mixup(0.8, 1.0, num_classes=10)}
+
+
+def _mixing(photos: Path) -> list[list[str]]:
+    dataset, rows = ImageFolder(photos, transform=_finished(T.RandomResizedCrop(224))), []
+    for workers in (WORKERS, 0):
+        plain, *mixed = (
+            _rate(DataLoader(dataset, 64, True, num_workers=workers, drop_last=True, batch_transform=mixer), 3)
+            for mixer in (None, *_mixers().values())
+        )
+        for name, rate in zip(_mixers(), mixed, strict=True):
+            rows.append(_row(f"{name} MixUp or CutMix", workers, rate, "feedhorn without", plain, 0.7))
+    return rows
+
+
+def _rows(name: str, data: Path) -> list[list[str]]:
+    paths = list_photos(data / "photos")
+    # The peer takes as long for a photo in any epoch, so whole batches of every few photos will do.
+    some = [paths[place] for place in np.linspace(0, len(paths) - 1, min(len(paths), 1536)).astype(int)]
+    if name == "open":
+        return _against_torch("`Image.open`, crop", Opened(some), Opened(some), 64, 1.4, 1)
+    if name == "load_image":
+        return _against_torch("`load_image`, crop", Loaded(paths), Opened(some), 64, 15, 3)
+    if name == "mixing":
+        return _mixing(data / "photos")
+    rows, labels = torch.load(data / "cifar" / CIFAR_CACHE / "training.pt", weights_only=True)
+    dataset = Arrays(rows.view(-1, 3, 32, 32).permute(0, 2, 3, 1).contiguous().numpy(), labels.tolist())
+    return _against_torch("CIFAR arrays, pad and crop", dataset, dataset, 128, 4, 2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.own_datasets", description=__doc__)
+    parser.add_argument("--data", type=Path, default=os.environ.get("FEEDHORN_TEST_DATA"), help="holds photos/, cifar/")
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS)
+    given = parser.parse_args()
+    if not given.data or not (given.data / "photos").is_dir():
+        parser.error(f"--data must name a folder that holds photos/ and cifar/; got {given.data}")
+    rows = [row for name in given.only for row in _rows(name, given.data)]
+    print(table(["Dataset", "`num_workers`", "feedhorn", "Peer", "Peer's speed", "Ratio", "Target", "Verdict"], rows))
+    print(f"\nImages a second, in epochs after the first. {machine()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,248 @@
+"""Standing in for pipelines and for `load_image` while the user's code makes the samples of one batch.
+
+Whether a call is fused or runs as written decides its random draws. So that depends only on what has happened in this
+batch. What was learnt earlier decides only whether a fused call is made at once or put off.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+from torchvision.datasets import folder
+
+from feedhorn.datasets.albumentations_calls import call_transform, takes_keywords
+from feedhorn.datasets.decode import decode_image, deferred_decoding, reading
+from feedhorn.engine.pipeline import chains
+from feedhorn.engine.pipeline.chains import Kind, Run, pixels_of
+from feedhorn.engine.pipeline.interception import intercepting
+from feedhorn.engine.pipeline.object_graph import Graph
+from feedhorn.engine.stand_ins.deferred_files import TORCHVISION, Reading, Shelf
+from feedhorn.engine.stand_ins.filling import Call, Filling
+from feedhorn.engine.stand_ins.held import Held
+from feedhorn.engine.stand_ins.lazy_images import file_of, lazy_image, make_real
+from feedhorn.engine.stand_ins.own_code import OwnCode
+from feedhorn.engine.stand_ins.placeholders import Watch, may_be_caught, placeholder, swap_in
+
+# One image of fewer pixels is made sooner by its own library than by a fused call of its own.
+_LARGE = 128 * 128
+# Watching slows every torch function a little, so it ends after this many samples in a row had no use for it.
+_PATIENCE = 4
+_pil_loader = folder.pil_loader
+
+
+def _kind_of(sample: object) -> Kind | None:
+    return Kind(file.channels) if (file := file_of(sample)) else chains.kind_of(sample)
+
+
+def _size_of(sample: Any) -> tuple[int, int]:
+    if isinstance(sample, Image.Image):
+        return sample.height, sample.width
+    height, width = sample.shape[1:] if isinstance(sample, Tensor) else sample.shape[:2]
+    return height, width
+
+
+class Session:
+    """`skips` says that an unreadable file does not end the pass. `sends` says that the caller may fill the batch."""
+
+    def __init__(
+        self,
+        code: OwnCode,
+        held: Mapping[int, Held],
+        shelf: Shelf,
+        new_filling: Callable[[], Filling],
+        *,
+        skips: bool,
+        sends: bool,
+    ) -> None:
+        self._code, self._held, self._shelf, self._skips, self._sends = code, held, shelf, skips, sends
+        self._new_filling, self.filling = new_filling, new_filling()
+        # Each result that has not been touched: the tensor, its pipeline, and its call while it is a placeholder.
+        self.watched: dict[int, tuple[Tensor, Held, Call | None]] = {}
+        self._watch = Watch(self.watched, self._touched)
+        self._on_trial: list[tuple[Tensor, Held]] = []
+        self._seen: set[Held] = set()
+        self._edited: set[Held] = set()
+        self._touched_ones: set[Held] = set()
+        self._running: set[Held] = set()
+        self._images: list[weakref.ref[Image.Image]] = []
+        self._failures: list[Exception] = []
+        self._idle = 0 if held and not code.could_tell_a_placeholder else _PATIENCE
+        self._watching, self._key, self._name, self._seed = False, 0, None, 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Enter inside `user_code`."""
+        self._seed, load, before = torch.initial_seed(), self._load, folder.pil_loader
+
+        def as_torchvision(path: Any) -> Image.Image:
+            ours = deferred_decoding.get() is load
+            return self._image(path, TORCHVISION, partial(before, path)) if ours else before(path)
+
+        token = deferred_decoding.set(load)
+        folder.pil_loader = as_torchvision if before is _pil_loader else before
+        try:
+            with intercepting((held.pipeline for held in self._held.values()), self._answer):
+                yield
+        finally:
+            folder.pil_loader = before
+            deferred_decoding.reset(token)
+
+    def fetch(self, get: Callable[[Any], Any], key: int, index: Any) -> Any:
+        """`get(index)`, for the sample at position `key`."""
+        if self._idle == _PATIENCE:
+            self.make_real()
+        self._key, self._name, self._watching = key << 16, index, self._idle < _PATIENCE
+        self._idle += 1
+        self._on_trial.clear()
+        with self._watch if self._watching else nullcontext():
+            item = get(index)
+        if self._failures:
+            raise self._failures[0]
+        if self._on_trial:
+            self._judge(item)
+        return item
+
+    def _judge(self, item: Any) -> None:
+        """A result that is neither touched nor returned has gone out of sight, such as into `torch.Tensor(...)`."""
+        leaves = tree_leaves(item)
+        returned = set(map(id, leaves)).union(*(Graph.of(leaf).objects for leaf in leaves if hasattr(leaf, "__dict__")))
+        lost = {held for tensor, held in self._on_trial if id(tensor) in self.watched and id(tensor) not in returned}
+        for _, held in self._on_trial:
+            held.trusted = held not in lost
+        self._touched_ones |= lost
+
+    def _load(self, path: Any, options: dict[str, Any]) -> Image.Image:
+        decode = partial(decode_image, path, None, **options)
+        usual = options["channels"] in (1, 3) and (options["max_side"] is None or options["max_side"] >= 1)
+        return self._image(path, tuple(options.items()), decode) if usual else decode()
+
+    def _image(self, path: Any, way: Reading, decode: Callable[[], Image.Image]) -> Image.Image:
+        file = self._shelf.file(path, way)
+        if file is not None and file.known_size is None and (self._skips or may_be_caught(_FETCH)):
+            try:
+                file.pixels()  # A failure must happen here, where it can be dealt with.
+            except OSError:
+                file = None
+        if file is None:
+            with nullcontext() if way != TORCHVISION or may_be_caught(_FETCH) else reading(path):
+                return decode()
+        file.decode, file.images, file.failures = decode, self._images, self._failures
+        return file.image() if self._code.could_tell_a_lazy_image else lazy_image(file)
+
+    def _answer(self, written: Any, pipeline: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        held, named = self._held[id(pipeline)], takes_keywords(pipeline)
+        if named:
+            alone = not arguments and len(keywords) == 1 and type(keywords.get("image")) is np.ndarray
+            alone = alone and not getattr(pipeline, "processors", None)
+        else:
+            alone = len(arguments) == 1 and not keywords and not isinstance(arguments[0], tuple | list | dict)
+        if not alone or held in self._running or torch.initial_seed() != self._seed or not self._is_unedited(held):
+            return written(pipeline, *arguments, **keywords)
+        self._running.add(held)
+        try:
+            result = self._through(held, keywords["image"] if named else arguments[0])
+        finally:
+            self._running.discard(held)
+        return {"image": result} if named else result
+
+    def _is_unedited(self, held: Held) -> bool:
+        """A pipeline is read again at its first call in a batch. Edited after that, it runs as written."""
+        if held not in self._edited and not held.is_current():
+            if held in self._seen:
+                self._edited.add(held)
+            else:
+                held.read()
+        self._seen.add(held)
+        return held not in self._edited
+
+    def _through(self, held: Held, sample: Any) -> Any:
+        chain, position = held.chain, 0
+        run = chain.run_from(0, kind) if (kind := _kind_of(sample)) else None
+        while position < len(chain.steps):
+            if run is None:
+                sample, position, run = chain.advance(sample, position, _kind_of)
+                continue
+            result = self._fused(held, run, position, sample) if position == 0 or held.is_current() else None
+            for step in chain.steps[position : run.stop] if result is None else ():
+                sample = call_transform(step, sample)
+            sample, position, run = sample if result is None else result, run.stop, None
+        return sample
+
+    def _fused(self, held: Held, run: Run, start: int, sample: Any) -> Any:
+        """The result of these steps, or its placeholder. None if they should run as written."""
+        program, file = run.program, file_of(sample)
+        watched = self._watching and held not in self._touched_ones
+        watched = watched and run.stop == len(held.chain.steps) and program.form.is_tensor
+        if not watched and not (program.ops and np.prod(_size_of(sample)) >= _LARGE):
+            return None
+        given = pixels_of(sample) if file is None else file if file.held is None else file.held
+        call = Call(program, given, self._key, self._name if file is None else file.path)
+        self._key += 1
+        later = watched and held.trusted and (not may_be_caught(_FETCH) or held.has_fitted(run, _size_of(sample)))
+        if later:
+            if self._sends and file is not None and given is file:
+                call.packed = held.packed(run, start, Kind(file.channels))
+            self.filling.add(call)
+            result = placeholder(program)
+        elif (result := self._at_once(call)) is None:
+            return None
+        else:
+            held.note_fit(run, _size_of(sample))
+        if watched:
+            self._idle, self.watched[id(result)] = 0, (result, held, call if later else None)
+            self._on_trial += [] if held.trusted else [(result, held)]
+        return result
+
+    def _at_once(self, call: Call) -> Any:
+        filling = self._new_filling()
+        filling.add(call)
+        try:
+            with torch._C.DisableTorchFunction():
+                return filling.values([call])[0]
+        except ValueError:
+            if may_be_caught(_FETCH):
+                return None  # The library will raise its own error, which the user's code knows.
+            raise
+        except OSError as error:
+            self._failures.append(error)
+            raise
+
+    def _touched(self, tensor: Tensor) -> None:
+        self._touched_ones.add(held := self.watched[id(tensor)][1])
+        self.make_real([one for one, its, _ in self.watched.values() if its is held])
+
+    def call_of(self, tensor: Tensor) -> Call | None:
+        return self.watched[id(tensor)][2] if id(tensor) in self.watched else None
+
+    def make_real(self, tensors: Sequence[Tensor] | None = None) -> None:
+        """Fill whichever of these are placeholders, or else all that there are, and stop watching them."""
+        tensors = [tensor for tensor, _, _ in self.watched.values()] if tensors is None else tensors
+        self._fill({call: tensor for tensor in tensors if (call := self.call_of(tensor))})
+        for tensor in tensors:
+            self.watched.pop(id(tensor), None)
+
+    def _fill(self, placeholders: dict[Call, Tensor]) -> None:
+        with torch._C.DisableTorchFunction():
+            for tensor, value in zip(placeholders.values(), self.filling.values(list(placeholders)), strict=True):
+                swap_in(tensor, value)
+
+    def settle(self) -> None:
+        """Once the loader has let go of the samples, make real whatever the user's code has kept."""
+        self._on_trial.clear()
+        calls = [(weakref.ref(tensor), call) for tensor, _, call in self.watched.values() if call]
+        self.watched.clear()
+        self._fill({call: tensor for reference, call in calls if (tensor := reference()) is not None})
+        for reference in self._images:
+            if (image := reference()) is not None:
+                make_real(image)
+        self.filling.finish()
+
+
+_FETCH = Session.fetch.__code__
