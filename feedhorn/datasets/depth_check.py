@@ -7,11 +7,12 @@ from PIL import Image
 from feedhorn.datasets.decode import UnreadableImageError, decode_image, opened
 from feedhorn.datasets.deep_images import PixelFormatError, deep_values, finite_range, white_of
 from feedhorn.datasets.image_files import ImageFiles
+from feedhorn.datasets.walk import IMAGE_SUFFIXES
 from feedhorn.text import printable
 
-_MAY_BE_DEEP = (".png", ".tif", ".tiff", ".pgm", ".pnm", ".jp2")
+_SHALLOW = tuple(set(IMAGE_SUFFIXES) - {".png", ".tif", ".tiff", ".pgm", ".pnm", ".jp2"})
 # How many names are looked at, how many of those files are opened, and how many deep ones are decoded.
-_NAMES, _HEADERS, _DECODED = 2048, 64, 16
+_NAMES, _HEADERS, _DECODED = 512, 64, 16
 _SMALL_PART = 0.25
 _GOLDEN = 0.6180339887498949
 
@@ -21,6 +22,7 @@ def check_depth(files: ImageFiles) -> None:
     if files.loader is not None or files.value_range is not None:
         return
     sample = _sample(files)
+    _ticket = files.store and files.store.expect(sample)
     ranges: dict[int, dict[str, tuple[float, float]]] = {}
     for path in sample:
         if sum(map(len, ranges.values())) == _DECODED:
@@ -41,7 +43,8 @@ def check_depth(files: ImageFiles) -> None:
 def _sample(files: ImageFiles) -> list[str]:
     """Steps of the golden ratio, so that any first few are spread over the whole set."""
     rows = dict.fromkeys(int(step * _GOLDEN % 1 * len(files)) for step in range(min(_NAMES, 3 * len(files))))
-    return [path for row in rows if (path := files.paths[row]).lower().endswith(_MAY_BE_DEEP)][:_HEADERS]
+    # A store's rows may have no file names to go by.
+    return [path for row in rows if not (path := files.paths[row]).lower().endswith(_SHALLOW)][:_HEADERS]
 
 
 def _check_use(ranges: dict[str, tuple[float, float]], white: int) -> None:

@@ -15,6 +15,7 @@ from feedhorn.datasets.walk import split_of
 from feedhorn.text import printable, some
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
+_HINT = re.compile("train|val|test|dev|pred", re.IGNORECASE)
 _MORE_WORDS = {"dev": "val", "pred": "predict", "predict": "predict", "prediction": "predict", "predictions": "predict"}
 _FILLERS = {"set", "data", "images"}
 
@@ -26,6 +27,8 @@ class SplitName(NamedTuple):
 
 def split_name(name: str) -> SplitName | None:
     """Read a name that has a word for one split among its words, as `scene_train` and `PublicTest` have."""
+    if not _HINT.search(name):
+        return None
     words = [word.lower() for word in _WORD.findall(name)]
     found = {word: split for word in words if (split := split_of(word) or _MORE_WORDS.get(word))}
     if len(splits := set(found.values())) != 1 or names_masks(name):

@@ -30,7 +30,7 @@ def leave_out_masks(top: Folder, classes: Collection[str], account: Account) -> 
         for masks in _mask_folders(folder, classes):
             account.leave_out(masks.path, masks.count(), _REASON)
             folder.folders.remove(masks)
-        text = "/".join(folder.images).lower()
+        text = _letters(folder.images)
         if any(hint in text for hint in _HINTS) and (found := _mask_files(folder.images)):
             account.leave_out(folder.path_of(min(found)), len(found), _REASON)
             folder.images[:] = [name for name in folder.images if name not in found]
@@ -38,7 +38,16 @@ def leave_out_masks(top: Folder, classes: Collection[str], account: Account) -> 
             _refuse_pairs(folder)
 
 
+def _letters(names: list[str]) -> str:
+    """The names as one text to search. Most folders' names differ only in their digits, and then one stands for all."""
+    text = "/".join([*names, ""]).encode("ascii", "ignore").translate(None, b"0123456789")
+    one = text[: text.find(b"/") + 1]
+    return (one if text == one * len(names) else text).decode().lower()
+
+
 def _mask_folders(parent: Folder, classes: Collection[str]) -> list[Folder]:
+    if not parent.folders:
+        return []
     plain = [folder for folder in parent.folders if not names_masks(folder.name)]
     photos = [folder for folder in plain if _PHOTO.fullmatch(folder.name.lower())]
     suspects = [f for f in parent.folders if names_masks(f.name) or (photos and f not in photos)]

@@ -6,6 +6,7 @@ import re
 from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
@@ -148,7 +149,7 @@ class Folder:
 
     def _scan(self) -> tuple[list[str], dict[str, "Folder"]]:
         files, folders = [], {}
-        with os.scandir(self.path) as entries:
+        with _entries(self.path) as entries:
             for entry in entries:
                 try:
                     if entry.is_file():
@@ -158,10 +159,10 @@ class Folder:
                     pass
                 if _is_junk(entry.name):
                     continue
-                if not os.path.isdir(entry.path):
+                if not os.path.isdir(path := self.path_of(entry.name)):
                     files.append(entry.name)  # a dead link too, so that loading reports it
-                    if not (entry.name.lower().endswith(IMAGE_SUFFIXES) or os.path.exists(entry.path)):
-                        log.warning("%s is a dead link. If it led to a folder, it is missing.", printable(entry.path))
+                    if not (entry.name.lower().endswith(IMAGE_SUFFIXES) or os.path.exists(path)):
+                        log.warning("%s is a dead link. If it led to a folder, it is missing.", printable(path))
                 elif not entry.is_symlink():
                     folders[entry.name] = self._inner(entry.name)
                 elif linked := self._follow(entry.name):
@@ -200,6 +201,17 @@ class Folder:
             is_image = accept(self.path_of(name)) if accept else name.lower().endswith(IMAGE_SUFFIXES)
             (images if is_image else others).append(name)
         return images, others
+
+
+@contextmanager
+def _entries(path: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """By descriptor where the system can, which saves making a full path for each entry."""
+    with ExitStack() as stack:
+        place: int | str = path
+        if os.scandir in os.supports_fd:
+            place = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, place)
+        yield stack.enter_context(os.scandir(place))
 
 
 def _is_junk(name: str) -> bool:
