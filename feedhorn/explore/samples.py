@@ -15,7 +15,6 @@ from feedhorn.engine.loader.order import EpochOrder
 from feedhorn.engine.loader.passes import Pass
 from feedhorn.engine.loader.progress import Progress
 from feedhorn.engine.loader.split_loader import Role, SplitLoader
-from feedhorn.engine.pipeline.evaluation_recipe import shaping as shaping
 from feedhorn.engine.pipeline.understanding import apparent_levels, one_view, role_of, seen_through
 from feedhorn.engine.sources.known_datasets import is_known, source_of
 from feedhorn.engine.sources.wrappers import Stream, Transformed, rebuilt, with_transform

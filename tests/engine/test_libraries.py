@@ -8,12 +8,14 @@ import pytest
 import torch
 from lightly import transforms as lightly
 from lightly.transforms.rotation import RandomRotate
+from matplotlib import pyplot
 from PIL import ImageFilter
 from timm.data import auto_augment, create_transform, random_erasing
 from timm.data import transforms as timm
 from torchvision import models
 from torchvision import transforms as T
 
+from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.engine.cpu.draws import Draws
 from feedhorn.engine.pipeline.deferred_normalisation import for_preprocessor, normalizes
 from feedhorn.engine.pipeline.evaluation_recipe import UnknownRecipe, without_augmentation
@@ -22,6 +24,7 @@ from feedhorn.engine.pipeline.ops.timm_policies import Effect
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 from feedhorn.engine.pipeline.stored_recipe import from_plain, to_plain
 from feedhorn.transforms import DataPreprocessor, imagenet_normalization
+from tests.datamodules.helpers import run
 from tests.engine.helpers import SIZES, compile_steps, difference, fused, fused_with_parameters, noise, picture, pil
 from tests.engine.random_steps.timm_steps import mixed, replayed
 from tests.engine.test_distributions import COUNT, assert_alike, assert_same_frequencies, theirs
@@ -333,3 +336,44 @@ def test_an_attribute_from_a_later_release_leaves_a_step_as_it_is(make):
     assert library_of(step) == type(step).__module__.partition(".")[0]
     with pytest.raises(Unfusable):
         compile_steps(step)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        create_transform(
+            24, True, mean=(0.5, 0.4, 0.3), std=(0.1, 0.2, 0.3), color_jitter=None, interpolation="random"
+        ),
+        models.ResNet18_Weights.DEFAULT.transforms(
+            crop_size=24, resize_size=27, mean=(0.5, 0.4, 0.3), std=(0.1, 0.2, 0.3)
+        ),
+        lightly.DINOTransform(
+            24,
+            local_crop_size=12,
+            cj_prob=0,
+            random_gray_scale=0,
+            solarization_prob=0,
+            normalize={"mean": (0.5, 0.4, 0.3), "std": (0.1, 0.2, 0.3)},
+        ),
+    ],
+    ids=["timm", "weights", "lightly"],
+)
+def test_a_trainer_the_pictures_and_the_statistics_agree_on_the_scale(transform, tmp_path):
+    colour = np.array([200, 100, 30], np.uint8)
+    for number in range(10):
+        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        pil(np.tile(colour, (30 + number, 40, 1))).save(tmp_path / "ab"[number % 2] / f"{number}.png")
+    expected = torch.tensor((colour / 255 - (0.5, 0.4, 0.3)) / (0.1, 0.2, 0.3)).float().view(3, 1, 1)
+    for preprocessor in (None, DataPreprocessor((0.5, 0.4, 0.3), (0.1, 0.2, 0.3))):
+        module = ImageFolderDataModule(tmp_path, train_transforms=transform, preprocessor=preprocessor)
+        assert "per sample" not in module.explain()
+        seen = run(module, ["fit"]).seen
+        views = seen["train"][0][0] if views_of(transform) else [seen["train"][0][0]]
+        assert len(views) == (8 if views_of(transform) else 1)
+        for images in views:
+            torch.testing.assert_close(images, expected.expand_as(images), check_stride=False)
+        torch.testing.assert_close(seen["val"][0][0], expected.expand(2, 3, 24, 24))
+        assert module.statistics().mean == pytest.approx(colour / 255)
+        figure = module.show_batch(count=1)
+        assert all((axes.images[0].get_array() == colour).all() for axes in figure.axes) and figure.axes
+        pyplot.close(figure)

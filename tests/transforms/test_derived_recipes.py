@@ -212,6 +212,8 @@ def test_the_preprocessor_normalises_exactly_once(steps, can_ship_bytes, as_byte
 def test_the_users_own_normalisation_never_passes_for_none():
     with pytest.raises(ValueError, match="must be clear"):
         normalizes(T.Compose([T.ToTensor(), to_bgr]))
+    with pytest.raises(ValueError, match="no step that converts"):
+        for_preprocessor(T.RandomHorizontalFlip(), PREPROCESSOR, True)
     hidden = T.Compose([lambda image: (np.asarray(image, np.float32) - 128) / 60, T.ToTensor()])
     with pytest.raises(ValueError, match="Take the normalising out"):
         for_preprocessor(hidden, PREPROCESSOR, True)(PHOTO)

@@ -41,6 +41,13 @@ def _normalisations(steps: Sequence[Step]) -> list[int]:
     return [place for place, step in enumerate(steps) if role_of(step) is Role.NORMALISATION]
 
 
+def _unclear(why: str) -> ValueError:
+    return ValueError(
+        f"With preprocessor=, it must be clear how the transforms scale their values, and {why}. End them in "
+        "ToTensor(), or give them one Normalize with the preprocessor's statistics."
+    )
+
+
 def _require_clear_scale(steps: Sequence[Step]) -> None:
     """Without a normalisation, only a known conversion after the user's last step says what the values are."""
     last = max(_unknown_places(steps), default=None)
@@ -48,11 +55,7 @@ def _require_clear_scale(steps: Sequence[Step]) -> None:
         return
     converts = [place for place, step in enumerate(steps) if role_of(step) in SCALING]
     if apparent_levels(steps[:last]).floats or not converts or converts[-1] <= last:
-        raise ValueError(
-            f"With preprocessor=, it must be clear how the transforms scale their values, and the step "
-            f"{printable(step_name(steps[last]))} leaves that open. End them in ToTensor(), or give them one "
-            "Normalize with the preprocessor's statistics."
-        )
+        raise _unclear(f"the step {printable(step_name(steps[last]))} leaves that open")
 
 
 def normalizes(transform: Step) -> bool:
@@ -92,6 +95,8 @@ def _deferred(shared: list[Step], own: list[Step], preprocessor: DataPreprocesso
         steps = rest
     else:
         _require_clear_scale(steps)
+        if Role.CONVERSION not in map(role_of, steps):
+            raise _unclear("they have no step that converts the image")
         if apparent_levels(steps).floats and not apparent_levels(steps).spans(1):
             raise ValueError(
                 "The preprocessor takes floats as 0 to 1, and the transforms give 0 to 255. Give ToDtype scale=True, "

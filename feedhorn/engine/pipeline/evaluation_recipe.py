@@ -101,7 +101,3 @@ def shaping(steps: Sequence[Step]) -> list[Step]:
             with suppress(NotUnderstood):
                 found += in_evaluation(step)
     return found
-
-
-def kind(step: Step) -> str | None:
-    return step_name(step) if meaning_of(step) else None

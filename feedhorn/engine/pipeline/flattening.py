@@ -32,10 +32,6 @@ def views_of(step: Step) -> Views | None:
     return None
 
 
-def is_multi_view(step: Step) -> bool:
-    return views_of(step) is not None
-
-
 def library_of(step: Step) -> str | None:
     """The package that a step comes from, such as "timm", or None for the user's own code."""
     found, package = registration(step), package_of(type(step).__module__)

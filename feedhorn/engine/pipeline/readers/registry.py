@@ -132,7 +132,7 @@ def constructor_arguments(step: Step) -> dict[str, Any]:
         raise TypeError(f"{type(step).__name__} is not known")
     if meaning.arguments is not None:
         return dict(meaning.arguments(step))
-    named = (each for each in _signature(type(step)).parameters.values() if not str(each).startswith("*"))
+    named = (each for each in inspect.signature(type(step)).parameters.values() if not str(each).startswith("*"))
     return {each.name: getattr(step, each.name) for each in named}
 
 

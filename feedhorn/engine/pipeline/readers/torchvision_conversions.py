@@ -23,7 +23,7 @@ def _to_byte_tensor(step: Step) -> list[Step]:
 def _to_dtype_in_bytes(step: Step) -> list[Step]:
     if not isinstance(step.dtype, dict):
         return []
-    return [v2.ToDtype({**step.dtype, tv_tensors.Image: torch.uint8}, scale=True)]
+    return [v2.ToDtype({**step.dtype, tv_tensors.Image: torch.uint8}, True) if torch.Tensor not in step.dtype else step]
 
 
 def _normalize_levels(step: Step, levels: Levels) -> Levels:
@@ -34,7 +34,8 @@ def _normalize_levels(step: Step, levels: Levels) -> Levels:
 def _to_dtype_levels(step: Step, levels: Levels) -> Levels:
     dtype, scale = step.dtype, step.scale if type(step).__name__ == "ToDtype" else True
     if isinstance(dtype, dict):
-        dtype = dtype[tv_tensors.Image if tv_tensors.Image in dtype else "others"]
+        # Which type the image has here is not known, so every type that it may have must agree.
+        (dtype,) = {dtype[kind] for kind in (tv_tensors.Image, torch.Tensor) if kind in dtype} or {dtype["others"]}
     if dtype is None:
         return levels
     if dtype.is_floating_point:
