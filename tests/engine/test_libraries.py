@@ -24,6 +24,7 @@ from feedhorn.engine.pipeline.ops.timm_policies import Effect
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 from feedhorn.engine.pipeline.stored_recipe import from_plain, to_plain
 from feedhorn.transforms import DataPreprocessor, imagenet_normalization
+from tests.datamodules.conftest import own_folder_and_seed  # noqa: F401
 from tests.datamodules.helpers import run
 from tests.engine.helpers import SIZES, compile_steps, difference, fused, fused_with_parameters, noise, picture, pil
 from tests.engine.random_steps.timm_steps import mixed, replayed

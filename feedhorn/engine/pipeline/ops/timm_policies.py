@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from feedhorn.engine.cpu.draws import Draws
-from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.image_table import Images, Sampler
 from feedhorn.engine.cpu.kernels import colour, jitter
+from feedhorn.engine.cpu.kernels.sliding import slide_rows
 from feedhorn.engine.cpu.kernels.table import Floats, Ints
 from feedhorn.engine.cpu.kernels.timm_effects import lift_shadows
+from feedhorn.engine.cpu.kernels.warp import CUBIC
 from feedhorn.engine.pipeline.ops.affine import Warp
 from feedhorn.engine.pipeline.ops.base import Op
 from feedhorn.engine.pipeline.ops.colour import enhance, remap, sharpen
@@ -69,6 +71,8 @@ class Entry(NamedTuple):
 
 # Where in a warp's matrix the amount of each shear and translation goes.
 _MATRIX_PLACES = np.array([1, 3, 2, 5, 2, 5])
+# Which of `_samplers` each effect needs, if any.
+_WARP_KINDS = np.array([0, 1, 0, 1, 0, 1, 2, *[-1] * (Effect.NOTHING - Effect.ROTATE)])
 _STEPS = np.array([jitter.BRIGHTNESS, jitter.CONTRAST, jitter.SATURATION])
 _CURVES = {
     Effect.POSTERIZE: colour.POSTERIZE,
@@ -117,8 +121,9 @@ class Operations:
     def apply(self, images: Images, rounds: Ints, magnitudes: Floats, warps: Ints) -> None:
         for effects, amounts, methods in zip(rounds, magnitudes, warps, strict=True):
             for number, warp in enumerate(self._warps):
-                chosen = (effects <= Effect.ROTATE) & (methods == number)
-                images.change(chosen, _move, warp, effects[chosen], amounts[chosen])
+                for kind, sampler in enumerate(_samplers(warp)):
+                    chosen = (_WARP_KINDS[effects] == kind) & (methods == number)
+                    images.change(chosen, _move, sampler, effects[chosen], amounts[chosen])
             chosen = (effects >= Effect.BRIGHTNESS) & (effects <= Effect.COLOR)
             steps = _STEPS[effects[chosen, None] - Effect.BRIGHTNESS]
             # Exact, because a later operation can turn one level into many.
@@ -128,7 +133,26 @@ class Operations:
                 images.change(chosen, _recolour, effect, amounts[chosen])
 
 
-def _move(images: Images, warp: Warp, effects: Ints, amounts: Floats) -> None:
+def _samplers(warp: Warp) -> tuple[Sampler, ...]:
+    """For a warp that slides rows, one that slides columns, and a rotation."""
+    if warp.method is None:
+        return (warp.sample,) * 3
+
+    def across(source: Images, result: Images, matrices: Floats) -> None:
+        slide_rows(source, result, matrices[:, 1:3], np.array(warp.fill, np.uint8), warp.method == CUBIC)
+
+    def down(source: Images, result: Images, matrices: Floats) -> None:
+        turned, everyone = source.borrow(), np.ones(len(source), bool)
+        turned.transpose(everyone)
+        slid = turned.blank(turned.sizes)
+        across(turned.own(), slid, matrices[:, [4, 3, 5]])
+        slid.transpose(everyone)
+        slid.copy_into(result)
+
+    return across, down, warp.sample
+
+
+def _move(images: Images, sampler: Sampler, effects: Ints, amounts: Floats) -> None:
     heights, widths = images.sizes.T
     turns = effects == Effect.ROTATE
     angles = np.radians(np.where(turns, amounts, 0))
@@ -136,7 +160,7 @@ def _move(images: Images, warp: Warp, effects: Ints, amounts: Floats) -> None:
     matrices = np.stack([cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y], axis=1)
     units = np.where(effects == Effect.TRANSLATE_X_REL, widths, np.where(effects == Effect.TRANSLATE_Y_REL, heights, 1))
     matrices[~turns, _MATRIX_PLACES[effects[~turns]]] = (amounts * units)[~turns]
-    images.warp(matrices, warp.sample)
+    images.warp(matrices, sampler)
 
 
 def _recolour(images: Images, effect: Effect, amounts: Floats) -> None:
