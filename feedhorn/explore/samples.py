@@ -61,10 +61,6 @@ def undo_scaling(pixels: np.ndarray, steps: Steps, view: int) -> np.ndarray:
     return (pixels - offset) / (scale * 255)
 
 
-def view_steps(steps: Steps, view: int) -> Steps:
-    return one_view(steps, view)
-
-
 def plain(dataset: Any, keep: Callable[[Steps], Steps] = lambda _: []) -> Any:
     """The images before their transforms, or after the steps that `keep` chooses from those."""
 

@@ -97,6 +97,12 @@ def test_evaluation_keeps_what_is_certain_and_drops_what_is_not(step, expected):
     torch.testing.assert_close(eval(recipe_text(recipe), names)(PHOTO), expected(PHOTO))
 
 
+def patched():
+    step = T.Pad(1)
+    step.forward = invert
+    return step
+
+
 def hooked():
     step = T.Resize(8)
     step.register_forward_hook(lambda *_: PHOTO)
@@ -112,6 +118,7 @@ def hooked():
         ([T.RandomApply([invert]), *FINISH], "invert"),
         ([type("Square", (T.Resize,), {})(8), *FINISH], "Square"),
         ([hooked(), *FINISH], "Resize"),
+        ([patched(), *FINISH], "Pad"),
         ([T.RandomChoice([T.Resize(8), T.CenterCrop(8)]), *FINISH], "RandomChoice"),
         ([T.ToTensor(), T.RandomApply([NORMALIZE])], "RandomApply"),
     ],

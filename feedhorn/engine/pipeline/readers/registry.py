@@ -101,7 +101,7 @@ def is_altered(step: Step) -> bool:
     """Whether forward hooks, or a method set on the object itself, change what its class does."""
     own = getattr(step, "__dict__", {})
     hooked = isinstance(step, nn.Module) and any(own.get(f"_forward_{kind}", True) for kind in ("hooks", "pre_hooks"))
-    return hooked or any(inspect.isfunction(inspect.getattr_static(type(step), name, None)) for name in own)
+    return hooked or any(inspect.isfunction(getattr(type(step), name, None)) for name in own)
 
 
 def meaning_of(step: Step) -> Meaning | None:
