@@ -51,7 +51,7 @@ def _box(corner, size):
     return corner[1], corner[0], corner[1] + size[1], corner[0] + size[0]
 
 
-def _parameters(step, op, drawn, image):
+def _parameters(step, ops, drawn, image):
     """The keywords of the library's `apply`, from what our operations drew for one image."""
     name, (height, width) = type(step).__name__, image.shape[:2]
     match name:
@@ -79,7 +79,7 @@ def _parameters(step, op, drawn, image):
         case "GridDistortion":
             return _replied(step, image.shape, *(drawn[0].ravel() - 1))
         case "ElasticTransform":
-            maps = np.mgrid[:height, :width][::-1] + op.shifts(height, width, drawn[0])
+            maps = np.mgrid[:height, :width][::-1] + ops[0].shifts(height, width, drawn[0])
             return {"map_x": maps[0], "map_y": maps[1]}
         case "RandomBrightnessContrast":
             return {"alpha": 1 + drawn[1], "beta": drawn[0] * (255 if step.brightness_by_max else image.mean())}
@@ -103,6 +103,14 @@ def _parameters(step, op, drawn, image):
     return {}
 
 
+def replayed(step, image, ops, drawn):
+    """The library's result for the parameters that our operations drew for this image."""
+    idle = type(step) in (A.HorizontalFlip, A.VerticalFlip, A.Transpose) and not drawn[0]
+    if idle or (type(step) is A.CoarseDropout and not drawn[0]):
+        return image
+    return quietly(step.apply, image.copy(), **_parameters(step, ops, drawn, image))
+
+
 def both(step, arrays, seed=0):
     """Our results for a step with p=1, and the library's for the same parameters."""
     program = compile_steps(step, arrays[0].shape[2])
@@ -111,10 +119,7 @@ def both(step, arrays, seed=0):
         parameters = op.draw(rng, images.sizes)
         op.apply(images, *parameters)
         drawn += parameters
-    theirs = []
-    for i, image in enumerate(map(as_given, arrays)):
-        keywords = _parameters(step, *program.ops[-1:] or [None], [values[i] for values in drawn], image)
-        theirs.append(quietly(step.apply, image.copy(), **keywords))
+    theirs = [replayed(step, as_given(image), program.ops, [row[i] for row in drawn]) for i, image in enumerate(arrays)]
     return program.samples(images, rng), theirs
 
 
