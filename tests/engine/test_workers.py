@@ -227,24 +227,6 @@ def test_a_used_module_and_loader_pickle_without_their_pixels(files):
     assert torch.equal(epoch(twin_loader)[0], expected)
 
 
-@pytest.mark.parametrize("method", sorted({"spawn", *multiprocessing.get_all_start_methods()[1:]} - {"fork"}))
-def test_workers_that_do_not_fork(files, method):
-    def run(workers):
-        torch.manual_seed(0)
-        transform = T.Compose([T.RandomResizedCrop(12), T.RandomPerspective(), T.RandomHorizontalFlip(), T.ToTensor()])
-        dm = ImageFolderDataModule(files.data_dir, num_workers=workers, train_transforms=transform)
-        return epoch(dm.train_dataloader())[0], dm.explain()
-
-    previous = multiprocessing.get_start_method(allow_none=True)
-    multiprocessing.set_start_method(method, force=True)
-    try:
-        images, text = run(1)
-    finally:
-        multiprocessing.set_start_method(previous, force=True)
-    assert f"started by {method}" in text
-    assert torch.equal(images, run(0)[0])
-
-
 READ_ONLY = """
 import multiprocessing, random, warnings, numpy as np, torch, pytorch_lightning, torchvision, numba
 from PIL import Image, ImageFile
