@@ -114,7 +114,7 @@ def test_a_fold_frees_the_one_before_it(photos, fresh_budgets):
     for fold in range(3):
         folds.append(ImageFolderDataModule(photos, num_folds=3, fold=fold, image_size=16))
         trainer(max_epochs=1).fit(Recorder(), folds[-1])
-        assert used(folds[-1]) > SET_BYTES / 2
+        assert used(folds[-1]) == COUNT * 3 * 16 * 16
         assert used(*folds[:-1]) == 0
 
 
