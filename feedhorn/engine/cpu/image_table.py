@@ -69,11 +69,11 @@ class Images:
     @classmethod
     def of_rows(cls, pixels: NDArray[np.uint8], rows: Ints, buffers: Buffers) -> "Images":
         """Some rows of an (N, C, H, W) array with any strides."""
-        table = np.empty((len(rows), COLUMNS), np.int64)
         start, spans = address(pixels), [(n - 1) * step for n, step in zip(pixels.shape, pixels.strides, strict=True)]
         low = start + sum(span for span in spans if span < 0)
         high = low + sum(map(abs, spans)) + 1 if pixels.size else low
-        table[:] = 0, *pixels.shape[2:], *pixels.strides[1:], 0, 0, low, high, READABLE
+        first = start, *pixels.shape[2:], *pixels.strides[1:], 0, 0, low, high, READABLE
+        table = np.array([first], np.int64).repeat(len(rows), axis=0)
         table[:, ADDRESS] = rows * pixels.strides[0] + start
         table[:, SLOT] = np.arange(len(table))
         return cls(table, pixels.shape[1], pixels, buffers)
@@ -111,7 +111,8 @@ class Images:
     @property
     def sizes(self) -> Ints:
         """(N, 2): each image's height and width now. Later steps do not change this array."""
-        return self._table[:, SIZE].copy()
+        # Column by column, NumPy copies and compares it several times faster.
+        return self._table[:, SIZE].copy(order="F")
 
     @property
     def slots(self) -> Ints:
@@ -160,8 +161,7 @@ class Images:
     def over(self, sizes: Ints, itemsize: int, memory: object, start: int, size: int, access: int) -> "Images":
         """Planar images with these images' slots, one after another in the `size` bytes that `memory` holds."""
         table = np.empty((len(sizes), COLUMNS), np.int64)
-        table[:, SLOT] = self.slots
-        lay_out(table, sizes, self.channels, itemsize, start, size, access)
+        lay_out(table, self._table, sizes, self.channels, itemsize, start, size, access)
         return Images(table, self.channels, memory, self.buffers)
 
     def blank(self, sizes: Ints, itemsize: int = 1) -> "Images":
