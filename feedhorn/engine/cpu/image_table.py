@@ -25,6 +25,7 @@ from feedhorn.engine.cpu.kernels.table import (
     SLOT,
     STEP,
     WIDTH,
+    WRITABLE,
     Floats,
     Ints,
 )
@@ -98,6 +99,14 @@ class Images:
         entries = np.array([(address(pixels), *pixels.shape[:2], 0) for pixels in arrays], np.int64)
         return cls.of_entries(entries, slots, arrays[0].shape[2], arrays, buffers)
 
+    @staticmethod
+    def of_batch(batch: NDArray[Any], slots: Ints, buffers: Buffers) -> "Images":
+        """A contiguous (N, C, H, W) array of any type, for steps that change it in place."""
+        assert batch.flags.carray
+        sizes, channels = np.tile(batch.shape[2:], (len(batch), 1)), batch.shape[1]
+        table = _laid_out(slots, sizes, channels, batch.itemsize, address(batch), batch.nbytes, WRITABLE)
+        return Images(table, channels, batch, buffers)
+
     @classmethod
     def join(cls, parts: Sequence["Images"]) -> "Images":
         if len(parts) == 1:
@@ -158,16 +167,12 @@ class Images:
             self._table[chosen] = part.table
             self.holds = (self.holds, part.holds)
 
-    def over(self, sizes: Ints, itemsize: int, memory: object, start: int, size: int, access: int) -> "Images":
-        """Planar images with these images' slots, one after another in the `size` bytes that `memory` holds."""
-        table = np.empty((len(sizes), COLUMNS), np.int64)
-        lay_out(table, self._table, sizes, self.channels, itemsize, start, size, access)
-        return Images(table, self.channels, memory, self.buffers)
-
     def blank(self, sizes: Ints, itemsize: int = 1) -> "Images":
         """Unwritten planar images in a new buffer, which is their `holds`."""
         size = max(int(sizes[:, 0] @ sizes[:, 1]) * self.channels * itemsize, 0)
-        return self.over(sizes, itemsize, *self.buffers.take(size), size, PADDED)
+        memory, start = self.buffers.take(size)
+        table = _laid_out(self.slots, sizes, self.channels, itemsize, start, size, PADDED)
+        return Images(table, self.channels, memory, self.buffers)
 
     def become(self, other: "Images") -> None:
         self._table, self.holds, self._resize = other._table, other.holds, None
@@ -282,6 +287,13 @@ def _transpose(images: Images) -> None:
     result = images.blank(images.sizes[:, ::-1])
     transposing.transpose(images.own(), result, images.channels)
     images.become(result)
+
+
+def _laid_out(slots: Ints, sizes: Ints, channels: int, itemsize: int, start: int, size: int, access: int) -> Ints:
+    table = np.empty((len(sizes), COLUMNS), np.int64)
+    table[:, SLOT] = slots
+    lay_out(table, sizes, channels, itemsize, start, size, access)
+    return table
 
 
 def _shorten(images: Images, heights: Ints) -> None:

@@ -1,5 +1,6 @@
 """Writing finished images out: as stacked tensors, as arrays of any sizes, or as PIL images."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from feedhorn.engine.cpu.buffers import address, memory_at
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels import move
 from feedhorn.engine.cpu.kernels.bounds import readable_table
-from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, SIZE, STEP, WIDTH, WRITABLE
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, SIZE, STEP, WIDTH
 
 # Each channel's scale and offset, in the result's type.
 Conversion = tuple[NDArray[Any], NDArray[Any]]
@@ -24,13 +25,12 @@ class Stack:
     """Images of one size as (N, C, H, W) tensors. What has not been written is written as it is asked for, in order."""
 
     def __init__(self, images: Images, conversion: Conversion, pin: bool, at_once: int) -> None:
-        self._source: Images | None = images.select(slice(None))
-        self._conversion, self._pin, self._at_once = conversion, pin, at_once
-        self._shape = (images.channels, *images.table[0, SIZE].tolist())
-        self._sizes = np.tile(self._shape[1:], (min(at_once, len(images)), 1))
+        self._convert: Callable[..., None] | None = move.stack.bind(images, *conversion)
+        self._slots, self._buffers, self._pin, self._at_once = images.slots, images.buffers, pin, at_once
+        self._shape, self._dtype = (images.channels, *images.table[0, SIZE].tolist()), conversion[0].dtype
+        self._image_bytes = math.prod(self._shape) * self._dtype.itemsize
         self._start = self._stop = 0
         self._written: Any = None
-        self._target: Images | None = None
 
     def __getitem__(self, rows: slice) -> Tensor:
         if rows.stop > self._stop:
@@ -41,29 +41,27 @@ class Stack:
 
     def write(self, start: int, share: Share | None = None) -> None:
         """`share(work, count)` may call `work` for slices of the images side by side."""
-        assert self._source is not None, "Every image has been written."
-        self._start, self._stop, self._written, self._target = start, start + self._at_once, None, None
-        source, (scale, offset) = self._source.select(slice(start, self._stop)), self._conversion
-        shape, sizes = (len(source), *self._shape), self._sizes[: len(source)]
+        convert, count = self._convert, min(self._at_once, len(self._slots) - start)
+        assert convert is not None, "Every image has been written."
+        self._start, self._stop, self._written = start, start + self._at_once, None
         if self._pin:
             # torch's allocator knows when a copy from the buffer has finished; the pool would not.
-            self._written = pinned = torch.empty(shape, dtype=getattr(torch, scale.dtype.name), pin_memory=True)
-            self._target = source.over(sizes, scale.itemsize, pinned, pinned.data_ptr(), pinned.nbytes, WRITABLE)
+            self._written = torch.empty(count, *self._shape, dtype=getattr(torch, self._dtype.name), pin_memory=True)
+            batch = self._written.numpy()
         else:
-            self._target = source.blank(sizes, scale.itemsize)
-            self._written = np.ndarray(shape, scale.dtype, self._target.holds)
-        target = self._target
+            memory, _ = self._buffers.take(count * self._image_bytes)
+            self._written = batch = np.ndarray((count, *self._shape), self._dtype, memory)
         if share is None:
-            move.convert(source, target, scale, offset)
+            convert(start, batch)
         else:
-            share(lambda part: move.convert(source.select(part), target.select(part), scale, offset), len(source))
-        if self._stop >= len(self._source):
-            self._source = None
+            share(lambda part: convert(start + part.start, batch[part]), len(batch))
+        if self._stop >= len(self._slots):
+            self._convert = None
 
     def written(self) -> Images:
         """What the last `write` wrote, for steps that work on it in place."""
-        assert self._target is not None, "No image has been written."
-        return self._target.select(slice(None))
+        batch = self._written.numpy() if self._pin else self._written
+        return Images.of_batch(batch, self._slots[self._start : self._stop], self._buffers)
 
 
 def converted(images: Images, scale: NDArray[Any], offset: NDArray[Any]) -> Images:

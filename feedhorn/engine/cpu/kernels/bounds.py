@@ -4,6 +4,7 @@ Python reaches a kernel only through `kernel`, which takes a declaration for eac
 objects that keep their memory alive, and the kernel's body receives their tables.
 """
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -59,7 +60,7 @@ class _Images(NamedTuple):
 
 
 class _Array(NamedTuple):
-    first: str  # What its first axis counts: "images", "channels", or nothing.
+    first: str  # What its first axis counts: "images", "channels" or nothing; or "late".
     shape: tuple[int | None, ...]
 
 
@@ -109,6 +110,11 @@ def per_channel(*shape: int | None) -> _Array:
 def array(*shape: int | None) -> _Array:
     """Any other array."""
     return _Array("", shape)
+
+
+def late() -> _Array:
+    """An array that is given after `bind`. The kernel's body must hold itself to that array's shape."""
+    return _Array("late", ())
 
 
 @functools.partial(compiled, nogil=False)
@@ -168,7 +174,7 @@ class _Checked:
         self._arrays = [
             (place[name], kind, _dtype(parameters[name].annotation))
             for name, kind in declared.items()
-            if isinstance(kind, _Array)
+            if isinstance(kind, _Array) and kind != late()
         ]
         counted = "channels" in place or any(kind.first == "channels" for _, kind, _ in self._arrays)
         if not (counted or all(kind.channels for _, kind in self._images)):
@@ -180,6 +186,17 @@ class _Checked:
 
     def __call__(self, *given: Any) -> Any:
         # `given` keeps the images' memory alive until the kernel returns.
+        return self.compiled(*self._checked(given))
+
+    def bind(self, *given: Any) -> Callable[..., Any]:
+        """Check the leading arguments once, for many short calls that add only numbers and `late` arrays."""
+        values = [value.copy() if isinstance(value, np.ndarray) else value for value in self._checked(given)]
+        call = functools.partial(self.compiled, *values)
+        # Later steps may rewrite the images' tables, and let go of their memory.
+        vars(call)["holds"] = list(map(copy.copy, given))
+        return call
+
+    def _checked(self, given: tuple[Any, ...]) -> list[Any]:
         values, named = list(given), self._place
         lengths = {"channels": values[named["channels"]]} if "channels" in named else {}
         for place, _ in self._images:
@@ -205,7 +222,7 @@ class _Checked:
                 raise self._refuse(place, _FAULTS[fault])
         if self._needs and not self._needs(*values):
             raise KernelError(f"{self.compiled.__name__} was stopped: its arguments fail {self._needs.__name__}.")
-        return self.compiled(*values)
+        return values
 
 
 def _matches(shape: tuple[int, ...], pattern: tuple[int | None, ...]) -> bool:
@@ -216,12 +233,12 @@ def _matches(shape: tuple[int, ...], pattern: tuple[int | None, ...]) -> bool:
 
 def kernel(
     *, needs: Callable[..., Any] | None = None, nogil: bool = True, **declared: _Images | _Array
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+) -> Callable[[Callable[..., Any]], _Checked]:
     """Compile a function that Python calls, and check its arguments before each call.
 
     Args:
         needs: Gets the kernel's arguments, and says whether what it assumes of their values holds.
         nogil: False for work that takes less time than getting the GIL back from another thread.
-        declared: `reads`, `writes`, `each`, `per_channel` or `array`, for every parameter that is not a number.
+        declared: `reads`, `writes`, `each`, `per_channel`, `array` or `late`, for every parameter that is not a number.
     """
     return lambda function: _Checked(function, declared, needs, nogil)

@@ -197,6 +197,10 @@ class Code:
         kind = ir.FunctionType(result, [value.type for value in values])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
 
+    def prefetch(self, address: Lanes) -> None:
+        """Ask for a cache line ahead of its use. Any address is safe."""
+        self.call("llvm.prefetch.p0", ir.VoidType(), address.pointer(ir.IntType(8)), _I32(0), _I32(2), _I32(1))
+
     def either(self, condition: Lanes, usual: Callable[[], None], otherwise: Callable[[], None]) -> None:
         with self.builder.if_else(condition.scalar(), likely=True) as branches:
             for branch, emit in zip(branches, (usual, otherwise), strict=True):
@@ -232,8 +236,7 @@ def traced(function: Callable[..., Lanes | None]) -> Any:
 
 @traced
 def prefetch(code: Code, address: Lanes) -> None:
-    """Ask for a cache line ahead of its use. Any address is safe."""
-    code.call("llvm.prefetch.p0", ir.VoidType(), address.pointer(ir.IntType(8)), _I32(0), _I32(2), _I32(1))
+    code.prefetch(address)
 
 
 @traced

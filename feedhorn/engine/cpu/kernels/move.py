@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.bounds import each, kernel, per_channel, reads, writes
+from feedhorn.engine.cpu.kernels.bounds import KernelError, each, kernel, late, per_channel, reads, writes
 from feedhorn.engine.cpu.kernels.jit import helper, pointer
-from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, fence, prefetch, traced
+from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, fence, traced
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, SIZE, STEP, WIDTH, Ints
 
 EDGE, REFLECT, SYMMETRIC = range(3)
@@ -17,32 +18,33 @@ _STREAMED_BYTES = 8 << 20
 
 
 @traced
-def convert_block(
-    code: Code, source: Lanes, step: int, target: Lanes, scale: Lanes, offset: Lanes, mask: Lanes
+def _convert_row(
+    code: Code,
+    source: Lanes,
+    step: int,
+    target: Lanes,
+    width: Lanes,
+    scale: Lanes,
+    offset: Lanes,
+    mask: Lanes,
+    ahead: Lanes,
 ) -> None:
-    """Read 16 bytes, `step` apart. Write them as they are or, if `scale` is a float, scaled and shifted."""
+    """Read 16 bytes or more, `step` apart. Write them as they are or, if `scale` is a float, scaled and shifted."""
     places = [lane * step for lane in range(BLOCK)]
-    run = code.load(source + min(places), max(places) - min(places) + 1)
-    values = run.pick(place - min(places) for place in places)
-    if scale.kind.kind == "f":
-        (values.to(scale.kind) * scale + offset).stream(target, mask)
-    else:
-        values.store(target)
+    for block in code.each((width + (BLOCK - 1)) / BLOCK):
+        code.prefetch(ahead + block * BLOCK)
+        # The last block overlaps the one before it, so that nothing beyond the row is touched.
+        x = (block * BLOCK).at_most(width - BLOCK)
+        run = code.load(source + x * step + min(places), max(places) - min(places) + 1)
+        values, end = run.pick(place - min(places) for place in places), target + x * scale.kind.itemsize
+        if scale.kind.kind == "f":
+            (values.to(scale.kind) * scale + offset).stream(end, mask)
+        else:
+            values.store(end)
 
 
-def _bytes_or_floats(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> bool:
-    return scale.dtype.char in "Bf" and scale.dtype == offset.dtype
-
-
-@kernel(
-    source=reads(planar=False),
-    target=writes(planar=False, like="source", type_of="scale"),
-    scale=per_channel(),
-    offset=per_channel(),
-    needs=_bytes_or_floats,
-)
-def convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> None:
-    """Write `source * scale + offset`, channel by channel. Bytes are copied as they are."""
+@helper
+def _convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> None:
     size, total = scale.itemsize, 0
     for i in range(len(source)):
         total += source[i, HEIGHT] * source[i, WIDTH] * size * len(scale)
@@ -60,23 +62,51 @@ def convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any
             end = target[i, ADDRESS] + channel * target[i, PLANE]
             times, plus = scale[channel], offset[channel]
             for _ in range(height):
-                for block in range(0, width if blocks else 0, BLOCK):
-                    # The last block overlaps the one before it, so that nothing beyond the row is touched.
-                    x = min(block, width - BLOCK)
-                    prefetch(ahead)
-                    ahead += BLOCK
-                    if step == 1:
-                        convert_block(start + x, 1, end + x * size, times, plus, mask)
-                    elif step == -1:
-                        convert_block(start - x, -1, end + x * size, times, plus, mask)
-                    elif step == 3:
-                        convert_block(start + 3 * x, 3, end + x * size, times, plus, mask)
-                    else:
-                        convert_block(start - 3 * x, -3, end + x * size, times, plus, mask)
-                for x in range(0 if blocks else width):
-                    pointer(end + x * target_step, scale)[0] = pointer(start + x * step, None)[0] * times + plus
-                start, end = start + row, end + target_row
+                if not blocks:
+                    for x in range(width):
+                        pointer(end + x * target_step, scale)[0] = pointer(start + x * step, None)[0] * times + plus
+                elif step == 1:
+                    _convert_row(start, 1, end, width, times, plus, mask, ahead)
+                elif step == -1:
+                    _convert_row(start, -1, end, width, times, plus, mask, ahead)
+                elif step == 3:
+                    _convert_row(start, 3, end, width, times, plus, mask, ahead)
+                else:
+                    _convert_row(start, -3, end, width, times, plus, mask, ahead)
+                start, end, ahead = start + row, end + target_row, ahead + width
     fence()
+
+
+def _bytes_or_floats(*arguments: Any) -> bool:
+    *_, scale, offset = arguments
+    return bool(scale.dtype.char in "Bf" and scale.dtype == offset.dtype)
+
+
+@kernel(
+    source=reads(planar=False),
+    target=writes(planar=False, like="source", type_of="scale"),
+    scale=per_channel(),
+    offset=per_channel(),
+    needs=_bytes_or_floats,
+)
+def convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> None:
+    """Write `source * scale + offset`, channel by channel. Bytes are copied as they are."""
+    _convert(source, target, scale, offset)
+
+
+@kernel(source=reads(planar=False), scale=per_channel(), offset=per_channel(), batch=late(), needs=_bytes_or_floats)
+def stack(source: Ints, scale: NDArray[Any], offset: NDArray[Any], first: int, batch: NDArray[Any]) -> None:
+    """As `convert`, from image number `first` on, into an (N, C, H, W) array."""
+    count, channels, height, width = batch.shape
+    if not 0 <= first <= len(source) - count or channels != len(scale) or batch.itemsize != scale.itemsize:
+        raise KernelError("stack was stopped: its batch has another length, channel count or type than its images.")
+    target = np.empty((count, STEP + 1), np.int64)
+    for i in range(count):
+        if source[first + i, HEIGHT] != height or source[first + i, WIDTH] != width:
+            raise KernelError("stack was stopped: its images differ in size from its batch.")
+        target[i, ADDRESS] = np.int64(batch.ctypes.data) + i * batch.strides[0]
+        target[i, PLANE], target[i, ROW], target[i, STEP] = batch.strides[1:]
+    _convert(source[first : first + count], target, scale, offset)
 
 
 def _adjacent(target: Ints, values: NDArray[Any]) -> bool:
