@@ -143,6 +143,10 @@ def test_resize_of_bytes_is_within_a_level(api, head):
     assert worst([*head, api.Resize((20, 41))], all_sizes(noise, 3)) <= 1
 
 
+def test_bicubic_on_a_tensor_resizes_across_first():
+    assert worst([v2.PILToTensor(), v2.Resize((16, 16), Mode.BICUBIC)], [noise(18, 14), noise(90, 20)]) <= 1
+
+
 def test_resize_of_floats_is_within_a_level():
     assert worst([v1.ToTensor(), v1.Resize((20, 41)), v1.CenterCrop(22)], all_sizes(noise, 3)) <= 1 / 255
 

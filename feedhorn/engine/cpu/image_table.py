@@ -272,6 +272,7 @@ class Images:
             loss = before - after
             tall = (loss[:, 0] > np.maximum(2 * loss[:, 1], 0)) & (loss[:, 1] != 0)
             self.change(tall, _shorten, after[tall, 0])
+        method = resample.BICUBIC if method == resample.BICUBIC_TORCH else method
         step, plane = self._table[:, STEP], self._table[:, PLANE]
         readable = (step == 1) | ((step == self.channels) & (plane == 1))
         self.change(~readable, lambda part: part.become(part.copy()))

@@ -27,6 +27,8 @@ from feedhorn.engine.cpu.kernels.strips import (
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP, WIDTH, Ints
 
 BILINEAR, BICUBIC, NEAREST_PILLOW, NEAREST_TORCH, NEAREST_EXACT_TORCH = range(5)
+# Has the taps of `BICUBIC`, but always resizes across first.
+BICUBIC_TORCH = -1
 _ONE = 1 << WEIGHT_BITS
 
 Weights = NDArray[np.int32]

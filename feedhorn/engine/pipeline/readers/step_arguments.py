@@ -122,7 +122,7 @@ def resize_method(interpolation: Any, antialias: Any, form: Form, is_v2: bool) -
         return resample.BILINEAR
     # Done in floats, as v1 does it for every tensor, bicubic overshoot is not clipped between the passes.
     if name == "bicubic" and (form is Form.PIL or (form is Form.BYTES and is_v2)):
-        return resample.BICUBIC
+        return resample.BICUBIC if form is Form.PIL else resample.BICUBIC_TORCH
     raise Unfusable(f"interpolation={name!r} on {form.value}")
 
 
