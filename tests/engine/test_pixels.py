@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms as v1
@@ -19,7 +19,9 @@ channel_counts = pytest.mark.parametrize("channels", [1, 3])
 # Each API on PIL images and on uint8 tensors.
 SETTINGS = {"v1": (v1, []), "v2": (v2, []), "v1-tensor": (v1, [v1.PILToTensor()]), "v2-tensor": (v2, [v2.ToImage()])}
 everywhere = pytest.mark.parametrize(("api", "head"), SETTINGS.values(), ids=SETTINGS)
-quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+quick = settings(
+    max_examples=150, deadline=None, derandomize=True, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 
 
 def errors(steps, arrays):
