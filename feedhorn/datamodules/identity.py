@@ -46,7 +46,7 @@ class _Marks(NamedTuple):
 
     names: NDArray[np.uint32]
     contents: Callable[[Ints], list[int]]
-    most: int = _MARKS
+    remote: bool = False
 
 
 def _marks(dataset: Any) -> _Marks:
@@ -92,7 +92,7 @@ def _file_marks(paths: list[str], store: Any) -> _Marks:
 
     names = [zlib.crc32(os.path.basename(path).encode(errors="surrogatepass")) for path in paths]
     remote = store is not None and "://" in paths[0]
-    return _Marks(np.array(names, np.uint32), contents, _REMOTE_MARKS if remote else _MARKS)
+    return _Marks(np.array(names, np.uint32), contents, remote)
 
 
 def _pairs(marks: _Marks, places: Ints) -> NDArray[np.uint32]:
@@ -104,7 +104,11 @@ def sample_marks(dataset: Any) -> str:
     if fingerprint(dataset) == "none":
         return ""
     marks = _marks(dataset)
-    return _pairs(marks, np.argsort(marks.names, kind="stable")[: marks.most]).tobytes().hex()
+    return (
+        _pairs(marks, np.argsort(marks.names, kind="stable")[: _REMOTE_MARKS if marks.remote else _MARKS])
+        .tobytes()
+        .hex()
+    )
 
 
 def known_again(stored: str, dataset: Any) -> list[int]:

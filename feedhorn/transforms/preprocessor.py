@@ -107,7 +107,10 @@ def map_images(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
     images, *rest = batch
     if len(rest) == 1 and type(images) is type(rest[0]) and (isinstance(images, dict) or _is_batch(rest[0])):
         return [map_images(side, change) for side in batch]  # Of zipped datasets.
-    return [list(map(change, images)) if isinstance(images, list | tuple) else change(images), *rest]
+    if not isinstance(images, list | tuple):
+        return [change(images), *rest]
+    # Views, or single images of several sizes.
+    return [[change(one[None])[0] if one.ndim == 3 else change(one) for one in images], *rest]
 
 
 def _is_batch(value: Any) -> bool:

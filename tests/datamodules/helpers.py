@@ -50,6 +50,11 @@ def jitter(image):
     return image.rotate(90 * int(torch.randint(4, ()))).transpose(int(np.random.randint(2)))
 
 
+def own_code(*steps):
+    """Arguments for a pipeline with a user's step in it, from which no evaluation recipe can be derived."""
+    return {"train_transforms": T.Compose(steps), "val_transforms": T.ToTensor()}
+
+
 class Items(IterableDataset):
     def __init__(self, count, shuffle=False):
         self.images, self.shuffle = numbered(count), shuffle

@@ -222,15 +222,41 @@ def resuming_from_every_step():
 
 
 def loaders_without_their_datamodule():
-    warnings.filterwarnings("ignore", "You defined a `validation_step`")
+    warnings.filterwarnings("ignore", "You defined a `validation_step`|.*does not have many workers")
     torch.manual_seed(rank())
     module = tensors(12, val_split=0, batch_size=2)
     seen = fit(None, module.train_dataloader(), limit_val_batches=0, max_epochs=1).ids("train")
     assert sorted(number for own in gather(seen) for number in own) == list(range(12))
     fit(module)
     assert sorted(ids_in(module.train_dataloader())) == list(range(12))
-    with pytest.raises(ValueError, match="pass the datamodule itself"):
-        fit(None, module.train_dataloader(), limit_val_batches=0)
+    seen = fit(None, module.train_dataloader(), limit_val_batches=0).ids("train")
+    assert sorted(number for own in gather(seen) for number in own) == list(range(12))
+
+
+def a_callbacks_own_loop_on_one_rank_sees_the_whole_split():
+    class Looking(Recorder):
+        def on_train_epoch_start(self):
+            if self.global_rank == 0:
+                self.seen["whole"] = ids_in(self.trainer.datamodule.val_dataloader())
+
+    for module in (tensors(val_split=6), VisionDataModule.from_datasets(Items(12), Items(6))):
+        trainer().fit(model := Looking(), module)
+        assert len(set(gather(model.seen["whole"])[0])) == 6
+
+
+def use_distributed_sampler_false_shards_nothing():
+    for module in (tensors(12, val_split=0), VisionDataModule.from_datasets(Items(12))):
+        assert sorted(fit(module, use_distributed_sampler=False).ids("train")) == list(range(12))
+    module = tensors(12, val_split=0, sampler=lambda dataset: data.DistributedSampler(dataset))
+    seen = fit(module, use_distributed_sampler=False).ids("train")
+    assert sorted(number for own in gather(seen) for number in own) == list(range(12))
+
+
+def later_calls_draw_anew_though_the_strategy_reseeds():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PL_GLOBAL_SEED", "3")
+        module = tensors(18, val_split=0)
+        assert len({tuple(fit(module).ids("train")) for _ in range(3)}) == 3
 
 
 def overfit_batches_are_sharded():
@@ -254,14 +280,14 @@ class Checked(Scorer):
 
 
 def in_new_processes():
-    module = ImageFolderDataModule(folder(Path("photos"), 23), 5, batch_size=2, image_size=8)
+    module = ImageFolderDataModule(folder(Path("photos"), 23), 5, batch_size=2, image_size=8, test_split=4)
     held, val = iter(module.train_dataloader()), ids_in(module.val_dataloader())
     next(held)  # Threads, a filling cache and a begun epoch must all survive the launch.
     (driver := trainer(max_epochs=2)).fit(Checked(), module)
     assert_mean(driver, val)
     if START == "fork" or RANKS == 2:  # Spawning is slow.
         trainer().predict(Checked(), module)
-        assert sorted(torch.load("predicted 0.pt")) == sorted(val)
+        assert sorted(torch.load("predicted 0.pt")) == sorted(ids_in(module.test_dataloader()))
         assert torch.load("predicted 1.pt") == [int(Path(path).stem) for path in module.predict_paths]
 
 
@@ -278,6 +304,9 @@ SCENARIOS = [
     ranks_must_have_the_same_split,
     resuming_from_every_step,
     loaders_without_their_datamodule,
+    a_callbacks_own_loop_on_one_rank_sees_the_whole_split,
+    use_distributed_sampler_false_shards_nothing,
+    later_calls_draw_anew_though_the_strategy_reseeds,
     overfit_batches_are_sharded,
 ]
 

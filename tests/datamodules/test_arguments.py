@@ -15,7 +15,19 @@ from torchvision.transforms import v2
 from feedhorn import datamodules
 from feedhorn.datamodules import CIFAR10DataModule, ImageFolderDataModule, VisionDataModule
 from feedhorn.transforms import MultiView, imagenet_normalization
-from tests.datamodules.helpers import CROP, Items, Recording, assert_equal, ids, ids_in, jitter, numbered, run, tensors
+from tests.datamodules.helpers import (
+    CROP,
+    Items,
+    Recorder,
+    Recording,
+    assert_equal,
+    ids,
+    ids_in,
+    jitter,
+    numbered,
+    run,
+    tensors,
+)
 
 SPLITS = ("train", "val", "test", "predict")
 HALF = T.Normalize([0.5] * 3, [0.25] * 3)
@@ -140,11 +152,10 @@ def test_a_val_dataloader_of_ones_own_is_kept_with_val_split_0():
     ("train", "expected"),
     [
         ([T.RandomResizedCrop(4), T.ColorJitter(1), T.ToTensor(), HALF], [T.Resize(4), T.ToTensor(), HALF]),
-        ([T.RandomCrop(6, padding=2), T.ToTensor(), T.RandomErasing(1)], [T.CenterCrop(6), T.ToTensor()]),
+        ([T.RandomCrop(6, padding=2), T.ToTensor(), T.RandomErasing()], [T.CenterCrop(6), T.ToTensor()]),
         ([T.Resize((3, 5)), T.Grayscale(), T.ToTensor()], [T.Resize((3, 5)), T.Grayscale(), T.ToTensor()]),
         ([T.RandomHorizontalFlip(), T.PILToTensor()], [T.PILToTensor()]),
-        ([jitter, T.RandomCrop(5), T.ToTensor(), HALF], [T.CenterCrop(5), T.ToTensor(), HALF]),
-        ([jitter, T.ToTensor()], [T.Resize(16), T.ToTensor()]),
+        ([T.RandomVerticalFlip(1), T.RandomInvert(0), T.ToTensor()], [T.RandomVerticalFlip(1), T.ToTensor()]),
         (
             [v2.ToImage(), v2.RandomCrop(6), v2.ToDtype(torch.float32, scale=True), v2.Normalize(HALF.mean, HALF.std)],
             [T.CenterCrop(6), T.ToTensor(), HALF],
@@ -161,11 +172,23 @@ def test_evaluation_takes_over_the_size_and_normalisation_of_training(photos, tr
 
 
 @pytest.mark.parametrize(
-    "train", [T.functional.to_tensor, T.Compose([T.ToTensor(), lambda x: x * 255, T.Normalize([120], [60])])]
+    "train", [T.Compose([jitter, T.ToTensor()]), T.Compose([T.ToTensor(), lambda x: x * 255, T.Normalize([120], [60])])]
 )
-def test_a_scale_that_cannot_be_read_is_warned_of(train):
-    with pytest.warns(UserWarning, match="Pass val_transforms"):
-        tensors(train_transforms=train).val_dataloader()
+def test_a_step_that_cannot_be_read_stops_evaluation_and_not_training(train):
+    module = tensors(train_transforms=train)
+    module.setup()
+    assert len(batches(module, "train")) == 1 and "val_transforms=" in module.explain()
+    for ask in (
+        module.val_dataloader,
+        module.test_dataloader,
+        module.predict_dataloader,
+        lambda: module.dataset_val[0],
+    ):
+        with pytest.raises(ValueError, match=r"(?s)because of the step.*val_transforms="):
+            ask()
+    with pytest.raises(ValueError, match="val_transforms="):
+        run(module, ["fit"], model := Recorder(), check_val_every_n_epoch=5)
+    assert not model.seen
     tensors(train_transforms=train, val_transforms=train).test_dataloader()
 
 
@@ -179,7 +202,7 @@ def test_photo_defaults_and_augment(photos):
 
 def test_explain_names_each_step_and_advances_nothing():
     def make():
-        return tensors(train_transforms=T.Compose([T.RandomCrop(6), jitter, T.ToTensor()]), num_workers=0)
+        return tensors(train_transforms=T.Compose([T.RandomCrop(6), jitter, T.ToTensor()]), val_transforms=T.ToTensor())
 
     module = make()
     text, _ = module.explain(), str(module)

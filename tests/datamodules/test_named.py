@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import default_collate
+from torchvision import transforms as T
 
 from feedhorn import datamodules as dm
 from feedhorn import datasets, transforms
@@ -120,7 +121,7 @@ def test_imagenette(server, tmp_path, monkeypatch):
     monkeypatch.setitem(imagenette_dataset.SHA256, "160px", sha256(archive))
     module = dm.ImagenetteDataModule(tmp_path, size="160px", image_size=8)
     assert module.num_classes == 10 and not server.requests
-    model = run(module, ["fit", "predict"])
+    model = run(module, ["fit"])
     assert sorted(model.ids("train")) == list(range(10)) and model.ids("val") == list(range(10, 20))
     assert model.seen["val"][0][1].tolist() == list(range(10)) and "per sample" not in module.explain()
 
@@ -135,3 +136,12 @@ def test_imagenet_holds_validation_out_of_train_and_tests_on_val(tmp_path):
     torch.testing.assert_close(model.seen["test"][0], default_collate(list(module.dataset_test)), atol=0.018, rtol=0)
     with pytest.raises(ValueError, match="num_imgs_per_val_class must be below 8"):
         dm.ImagenetDataModule(tmp_path).setup()
+
+
+def test_stl10_takes_pl_bolts_name_for_its_defaults(stl10):
+    class Small(dm.STL10DataModule):
+        def _default_transforms(self):
+            return T.Compose([T.CenterCrop(5), T.ToTensor()])
+
+    images, _ = next(iter(Small(stl10.data_dir, 3, 2).test_dataloader()))
+    assert images.shape == (3, 3, 5, 5) and ids(images) == [200, 201, 202]

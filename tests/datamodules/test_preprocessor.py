@@ -11,7 +11,18 @@ from torchvision.transforms import v2
 from feedhorn.datamodules import ImageFolderDataModule, VisionDataModule
 from feedhorn.datasets import ArrayDataset
 from feedhorn.transforms import DataPreprocessor, MultiView, SimCLRTrainDataTransform, imagenet_normalization
-from tests.datamodules.helpers import CROP, Recorder, Recording, assert_equal, ids, jitter, numbered, run, tensors
+from tests.datamodules.helpers import (
+    CROP,
+    Recorder,
+    Recording,
+    assert_equal,
+    ids,
+    jitter,
+    numbered,
+    run,
+    tensors,
+    trainer,
+)
 
 NORMALIZE = imagenet_normalization()
 PREPROCESSOR = DataPreprocessor(NORMALIZE.mean, NORMALIZE.std)
@@ -41,12 +52,15 @@ def test_the_dict_format(views):
     [
         ({"normalize": True, "augment": True}, torch.uint8),
         ({"train_transforms": USUAL}, torch.uint8),
-        ({"train_transforms": T.Compose([jitter, USUAL])}, torch.uint8),
+        ({"train_transforms": T.Compose([jitter, USUAL]), "val_transforms": USUAL}, torch.uint8),
         ({"train_transforms": v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, True), NORMALIZE])}, torch.uint8),
         ({"train_transforms": MultiView([USUAL, T.Compose([T.ToTensor(), NORMALIZE])], [2, 1])}, torch.uint8),
         ({"train_transforms": SimCLRTrainDataTransform(8, normalize=NORMALIZE)}, torch.uint8),
         ({"train_transforms": T.Compose([USUAL, T.RandomErasing(1)])}, torch.float32),
-        ({"train_transforms": T.Compose([USUAL, lambda x: x + torch.rand(())])}, torch.float32),
+        (
+            {"train_transforms": T.Compose([USUAL, lambda x: x + torch.rand(())]), "val_transforms": USUAL},
+            torch.float32,
+        ),
         ({"train_transforms": USUAL, "collate_fn": mixup}, torch.float32),
     ],
 )
@@ -57,6 +71,52 @@ def test_the_model_gets_the_same_values(photos, options, shipped, batch_format):
     batch = next(iter(module.train_dataloader()))
     views = batch["inputs"] if batch_format == "dict" else batch[0]
     assert {view.dtype for view in views} == {shipped}
+
+
+@pytest.mark.parametrize("options", [{}, {"collate_fn": mixup}, {"batch_transform": v2.CutMix(num_classes=3)}])
+@pytest.mark.filterwarnings("ignore:.*does not have many workers")
+def test_nothing_reaches_a_model_unnormalised_without_the_datamodules_hook(options):
+    def loader(**more):
+        return tensors(train_transforms=USUAL, **options, **more).test_dataloader()
+
+    expected = list(loader())
+    trainer().test(model := Recorder(), loader(preprocessor=PREPROCESSOR), verbose=False)
+    torch.testing.assert_close(model.seen["test"], expected)
+    ((images, _),) = loader(preprocessor=PREPROCESSOR)
+    by_hand = DataPreprocessor(NORMALIZE.mean, NORMALIZE.std).normalize
+    torch.testing.assert_close(images if options else by_hand(images), expected[0][0])
+    if options:
+        with pytest.raises(ValueError, match="normalised already"):
+            by_hand(images)
+
+
+def test_the_statistics_are_copied_to_a_device_once():
+    class Copies(torch.overrides.TorchFunctionMode):
+        count = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            self.count += function is torch.Tensor.to and args[0].device.type == "cpu"
+            return function(*args, **kwargs or {})
+
+    preprocessor = DataPreprocessor(NORMALIZE.mean, NORMALIZE.std)
+    images = torch.zeros((2, 3, 4, 4), dtype=torch.uint8, device="meta")
+    with Copies() as copies:
+        for _ in range(5):
+            preprocessor.normalize(images)
+    assert copies.count == 2
+
+
+def test_a_look_at_a_batch_does_not_start_cuda(monkeypatch):
+    def started(*_, **__):
+        raise AssertionError("CUDA was started")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for name in ("_lazy_init", "current_device", "set_device"):
+        monkeypatch.setattr(torch.cuda, name, started)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", started)
+    assert len(ids(next(iter(tensors(augment=True).train_dataloader()))[0])) == 16
+    with pytest.raises((AssertionError, RuntimeError)):
+        next(iter(tensors(augment=True, pin_memory=True).train_dataloader()))
 
 
 @pytest.mark.filterwarnings("ignore:You have overridden")

@@ -46,8 +46,10 @@ def fitted(module, **options):
 
 
 def test_the_advice_on_workers_would_show(real_data):
+    module = CIFAR10DataModule(real_data / "cifar")
+    trainer(limit_test_batches=1).test(Net(10), module)
     with pytest.warns(UserWarning, match="does not have many workers"):
-        trainer(limit_test_batches=1).test(Net(10), CIFAR10DataModule(real_data / "cifar", num_workers=0))
+        trainer(limit_test_batches=1).test(Net(10), torch.utils.data.DataLoader(module.dataset_test))
 
 
 def test_cifar(real_data):

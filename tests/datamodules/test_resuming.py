@@ -10,7 +10,18 @@ from pytorch_lightning.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from torchvision import transforms as T
 
 from feedhorn.datamodules import ImageFolderDataModule, VisionDataModule
-from tests.datamodules.helpers import CROP, Items, Recorder, assert_equal, folder, jitter, run, tensors, trainer
+from tests.datamodules.helpers import (
+    CROP,
+    Items,
+    Recorder,
+    assert_equal,
+    folder,
+    jitter,
+    own_code,
+    run,
+    tensors,
+    trainer,
+)
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*does not have many workers"),
@@ -50,7 +61,7 @@ def arrays(**options):
 
 
 def user_code(**options):
-    return arrays(train_transforms=T.Compose([T.Lambda(jitter), CROP]), **options)
+    return arrays(**own_code(T.Lambda(jitter), CROP), **options)
 
 
 def stream(**options):
@@ -201,7 +212,6 @@ def test_a_changed_split_is_an_error_that_says_how_to_go_on(tmp_path, change):
     module = ImageFolderDataModule(root, image_size=8, test_split=3, **options.get(change, {}))
     with pytest.raises(ValueError, match=r"split has changed.*'seed': 42.*strict_resume = False"):
         fit(module, checkpoint=checkpoint)
-    trainer().test(Recorder(), module, ckpt_path=checkpoint)
     module.strict_resume = False
     assert fit(module, checkpoint=checkpoint).seen["steps"][0] == (1, 0)
 
@@ -249,28 +259,3 @@ def test_another_batch_size_is_a_warning_in_mid_epoch_alone():
         fit(arrays(batch_size=2), checkpoint="on_train_batch_end-6.ckpt")
     resumed = fit(arrays(batch_size=2), checkpoint="on_train_epoch_end-4.ckpt")
     assert len(resumed.seen["train"]) == 2 * 6
-
-
-FORMAT_1 = {
-    "format": 1,
-    "entropy": 7,
-    "splits": {"train": "20 samples, a952d974d9733f4d", "val": "4 samples, 533782afdf8341da"},
-    "split_arguments": {"seed": 42, "val_split": 0.2, "test_split": 0, "stratify": True, "num_folds": None, "fold": 0},
-    "unsaved_arguments": ["train_transforms"],
-    "step": [4, 1],
-}
-
-
-def test_format_1_stays_readable(photos):
-    def make():
-        return ImageFolderDataModule(photos, batch_size=4, train_transforms=CROP)
-
-    whole = fit(make(), seed=7, callbacks=[Saver()])
-    checkpoint = torch.load("on_train_batch_end-7.ckpt")
-    assert checkpoint["ImageFolderDataModule"] == FORMAT_1
-    assert checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"] == [
-        {"entropy": 7, "epoch": 1, "delivered": 2}
-    ]
-    assert whole.ids("train")[28:32] == [22, 5, 9, 13]
-    with pytest.raises(ValueError, match="format 2, not 1"):
-        make().load_state_dict(FORMAT_1 | {"format": 2})

@@ -9,7 +9,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 from feedhorn.datamodules import ImageFolderDataModule, TensorDataModule
-from tests.datamodules.helpers import CROP, assert_equal, folder, ids, ids_in, jitter, numbered, run, tensors
+from tests.datamodules.helpers import CROP, assert_equal, folder, ids, ids_in, jitter, numbered, own_code, run, tensors
 
 
 def epochs(module, count=2):
@@ -20,7 +20,7 @@ def epochs(module, count=2):
 def test_seed_everything_repeats_a_run_and_varies_it_with_the_same_split(transform):
     def fit(seed):
         pl.seed_everything(seed, verbose=False)
-        return run(tensors(batch_size=4, train_transforms=transform), ["fit"], max_epochs=2)
+        return run(tensors(batch_size=4, **own_code(transform)), ["fit"], max_epochs=2)
 
     first, again, other = fit(1), fit(1), fit(2)
     assert_equal(first.seen["train"], again.seen["train"])
@@ -55,6 +55,13 @@ def test_class_weights(sampler, share):
     batches = [batch for epoch in epochs(module, 20) for batch in epoch]
     assert all((np.array(ids(images)) < 20).tolist() == labels.bool().tolist() for images, labels in batches)
     assert torch.cat([labels for _, labels in batches]).double().mean().item() == pytest.approx(share, abs=0.03)
+
+
+@pytest.mark.parametrize("wrap", [lambda sampler: sampler, lambda sampler: lambda _: sampler])
+def test_weights_land_on_their_own_samples_where_nothing_is_held_out(wrap):
+    weights = [0] * 15 + [1] * 5
+    module = tensors(val_split=0, sampler=wrap(data.WeightedRandomSampler(weights, 200)))
+    assert set(ids_in(module.train_dataloader())) == set(range(15, 20))
 
 
 def test_weights_decode_no_image(tmp_path):
@@ -101,6 +108,8 @@ def test_a_batch_sampler_makes_the_batches():
         ({0: -1}, "not negative"),
         (lambda _: [16], "from 0 to 15; got 16"),
         (lambda _: [], "got none"),
+        (lambda _: data.WeightedRandomSampler([1] * 20, 16), "20 weights, but the training split has 16"),
+        (data.WeightedRandomSampler([1] * 9, 16), "9 weights"),
         (lambda dataset: data.DistributedSampler(dataset, 2, 0), "sharded here"),
     ],
 )
@@ -115,7 +124,7 @@ def test_mixup_and_cutmix(mixer, steps):
     def collate(samples):
         return mixer(num_classes=3)(*data.default_collate(samples))
 
-    options = {"batch_size": 4, "train_transforms": T.Compose([*steps, T.ToTensor()])}
+    options = {"batch_size": 4, **own_code(*steps, T.ToTensor())}
     plain, mixed = run(tensors(**options), ["fit"]), run(tensors(collate_fn={"train": collate}, **options), ["fit"])
     assert_equal(mixed.seen["val"], plain.seen["val"])
     shares = set()

@@ -98,3 +98,26 @@ def test_a_group_in_two_split_folders_is_an_error(tmp_path):
 def test_an_empty_part_is_an_error(photos, options):
     with pytest.raises(ValueError, match=r"val_split.* 24 samples|24 samples.*val_split"):
         ImageFolderDataModule(photos, **options).setup()
+
+
+def test_every_fold_gets_a_rare_class_where_its_groups_allow_it():
+    repaired = 0
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        groups, labels = np.repeat(np.arange(40), 5), np.zeros(200, np.int64)
+        for group in random.choice(40, 8, replace=False):  # 16 positives, a minority in each of their groups.
+            labels[5 * group : 5 * group + 2] = 1
+        options = {"test_size": 25 * (seed % 2), "labels": labels, "groups": groups.tolist()}
+        before, after = (
+            [split_indices(200, seed, 0, folds=(fold, 5), rebalance=rebalance, **options) for fold in range(5)]
+            for rebalance in (False, True)
+        )
+        assert all(labels[part].any() for parts in after for part in parts if len(part))
+        assert [len(parts.val) for parts in after] == [len(parts.val) for parts in before]
+        if all(labels[part].any() for parts in before for part in parts if len(part)):
+            assert all(
+                np.array_equal(a, b) for pair in zip(before, after, strict=True) for a, b in zip(*pair, strict=True)
+            )
+        else:
+            repaired += 1
+    assert 10 < repaired < 60

@@ -147,3 +147,53 @@ def test_mistakes_in_a_subclass(tmp_path):
 )
 def test_pl_bolts_import_paths(path, names):
     assert set(names.split()) <= set(dir(import_module(f"feedhorn.{path}")))
+
+
+def test_a_loader_of_ones_own_takes_num_workers(tmp_path):
+    class Idiom(Mine):
+        def test_dataloader(self):
+            return DataLoader(self.dataset_test, self.batch_size, num_workers=self.num_workers)
+
+    for module in (Idiom(tmp_path), Idiom(tmp_path, num_workers=None)):
+        module.setup()
+        assert ids_in(module.test_dataloader()) == list(range(201, 206))
+
+
+def test_a_collate_fn_method_is_used_unless_the_argument_is_given(tmp_path):
+    class Collating(Mine):
+        def collate_fn(self, samples):
+            return [label + self.side for _, label in samples]
+
+    assert run(Collating(tmp_path), ["test"]).seen["test"] == [[4, 5, 6, 4, 5]]
+    assert list(Collating(tmp_path, collate_fn=len).test_dataloader()) == [5]
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_a_subclass_may_keep_a_transform_in_augment(tmp_path, early):
+    flip = T.RandomVerticalFlip(1)
+
+    class Augmenting(Mine):
+        def __init__(self, data_dir):
+            if early:
+                self.augment = flip
+            super().__init__(data_dir, shuffle=False)
+            if not early:
+                self.augment = flip
+
+    module = Augmenting(tmp_path)
+    assert module.augment is flip
+    torch.testing.assert_close(list(module.train_dataloader()), list(Mine(tmp_path, shuffle=False).train_dataloader()))
+
+
+def test_validation_drops_the_random_steps_that_a_dataset_class_holds_itself(tmp_path):
+    class Augmented(Opaque):
+        def __init__(self, root, train, transform=None, download=False):
+            super().__init__(root, train, transform)
+            self.shift = T.RandomCrop(8, padding=3)
+
+        def __getitem__(self, index):
+            return self.transform(self.shift(Image.fromarray(self.images[index]))), 0
+
+    module = type("Module", (Mine,), {"dataset_cls": Augmented})(tmp_path, shuffle=False)
+    torch.testing.assert_close(next(iter(module.val_dataloader()))[0], next(iter(Mine(tmp_path).val_dataloader()))[0])
+    assert not torch.equal(*(next(iter(module.train_dataloader()))[0] for _ in range(2)))

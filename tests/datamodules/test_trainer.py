@@ -1,6 +1,7 @@
 """Lightning's features, on one device."""
 
 import multiprocessing
+import operator
 import re
 import runpy
 import sys
@@ -165,11 +166,22 @@ def test_no_worker_outlives_a_fit(steps, hook):
 
 def test_lightnings_private_api_is_used_in_one_file():
     private = {name for name in (*dir(trainer()), *dir(pl.LightningDataModule())) if re.match("_[a-z]", name)}
-    private.remove("_run")  # A datamodule has an attribute of this name too.
     words = "|".join([*private, "fit_loop", "epoch_loop", "cumulated_batch_size"])
     use = re.compile(rf"\.({words})\b|from \S*lightning\S* import .*\b_|lightning[\w.]*\._")
     sources = Path(feedhorn.__file__).parent.rglob("*.py")
-    assert {path.name for path in sources if use.search(path.read_text())} == {"hooks.py"}
+    assert {path.name for path in sources if use.search(path.read_text())} == {"private_state.py"}
+
+
+@pytest.mark.parametrize(
+    "name", ["_accelerator_connector.use_distributed_sampler", "fit_loop.epoch_loop.batch_progress"]
+)
+def test_a_change_in_lightnings_private_state_stops_the_run_at_its_start(name):
+    driver, model = trainer(), Recorder()
+    owner, _, attribute = name.rpartition(".")
+    delattr(operator.attrgetter(owner)(driver), attribute)
+    with pytest.raises(RuntimeError, match="has changed private state"):
+        driver.test(model, tensors())
+    assert not model.seen
 
 
 def test_a_stop_iteration_in_a_transform_does_not_end_the_epoch_silently():

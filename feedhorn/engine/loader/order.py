@@ -142,7 +142,7 @@ class LazyOrder:
         while (missing := end - (pulled := self._first + len(self._held))) > 0:
             count = missing if self._seed is None else _PULL
             with nullcontext() if self._seed is None else _seeded(self._sampler, mix(self._seed, pulled)):
-                self._iterator = self._iterator or iter(self._sampler)
+                self._iterator = iter(self._sampler) if self._iterator is None else self._iterator
                 found = [list(keys) if self._batched else [keys] for keys in islice(self._iterator, count)]
             for keys in found:
                 self._held.append((self._samples, keys))

@@ -85,8 +85,11 @@ class SplitLoader(DataLoader[Any]):
     def _own_order(self) -> EpochOrder | None:
         """None where Lightning has put another sampler in its place, to predict or to overfit."""
         wrapped = self._sharder is self.sampler and self._sharder.dataset is not self._dataset
-        plain = type(vars(self)["batch_sampler"]) is BatchSampler
-        return self.role.order if plain and (wrapped or self.sampler is self.role.order) else None
+        return self.role.order if wrapped or self.sampler is self.role.order else None
+
+    @property
+    def _rebuilt_to_predict(self) -> bool:
+        return type(vars(self)["batch_sampler"]) is not BatchSampler
 
     @property
     def _driver(self) -> Driver | None:
@@ -100,7 +103,7 @@ class SplitLoader(DataLoader[Any]):
 
     def _options(self) -> Options:
         own, given, driver = self.role.options, super()._options(), self.progress.driver
-        on_error = "raise" if own.split == "predict" or own.on_error == "raise" else own.on_error
+        on_error = "raise" if own.split == "predict" or self._rebuilt_to_predict else own.on_error
         return replace(
             given,
             split=own.split,

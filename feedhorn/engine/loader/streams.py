@@ -71,18 +71,19 @@ class StreamReader:
         if not options.num_workers:
             yield from _read(self.stream.dataset, seed, size)
             return
-        self._workers = self._workers or _Workers(
-            reading := _Reading(self.stream.dataset, size, options.worker_init_fn),
-            batch_size=None,
-            num_workers=options.num_workers,
-            collate_fn=tuple,
-            timeout=options.timeout,
-            worker_init_fn=reading.start,
-            multiprocessing_context=options.multiprocessing_context,
-            generator=torch.Generator(),  # Or it would draw from the caller's.
-            prefetch_factor=options.prefetch_factor,
-            persistent_workers=options.persistent_workers,
-        )
+        if self._workers is None or not options.persistent_workers:
+            self._workers = _Workers(
+                reading := _Reading(self.stream.dataset, size, options.worker_init_fn),
+                batch_size=None,
+                num_workers=options.num_workers,
+                collate_fn=tuple,
+                timeout=options.timeout,
+                worker_init_fn=reading.start,
+                multiprocessing_context=options.multiprocessing_context,
+                generator=torch.Generator(),  # Or it would draw from the caller's.
+                prefetch_factor=options.prefetch_factor,
+                persistent_workers=options.persistent_workers,
+            )
         self._workers.dataset.seed.fill_(seed)  # type: ignore[attr-defined]
         starts: set[bytes] = set()
         for first, pickled in self._workers:
