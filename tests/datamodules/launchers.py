@@ -149,7 +149,7 @@ SCENARIOS = [
 ]
 
 if __name__ == "__main__":
-    launcher, failed = Fabric("cpu", "ddp", devices=2), []
+    launcher, failed = Fabric(accelerator="cpu", strategy="ddp", devices=2), []
     launcher.launch()
     for scenario in SCENARIOS:
         torch.manual_seed(launcher.global_rank)  # As in a script that seeds nothing.

@@ -260,7 +260,7 @@ class DataLoader(data.DataLoader[T]):
     def _begin_stream(self, position: Position, resources: ExitStack) -> Begun:
         """An iterable dataset is read by torch's own iterator, so its workers share it as they do there."""
         keyed = self.progress.seed is not None
-        options = replace(self._options(), collate_fn=lambda batches: batches[0])
+        options = replace(self._options(), collate_fn=lambda batches: batches[0], batched=True)
 
         def seeded(step: int) -> AbstractContextManager[None]:
             return user_code(mix(self.progress.seed_of(position), step)) if keyed else nullcontext()

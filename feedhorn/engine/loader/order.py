@@ -112,7 +112,7 @@ class EpochOrder(Sampler[int]):
 
 def sampled(batches: Iterable[Any], place: Place, seed: int | None, batched: bool) -> "Shard | LazyOrder":
     """The order that torch's loader would follow. `batches` gives single keys unless `batched`."""
-    if type(batches) is BatchSampler and type(batches.sampler).__module__.startswith("torch.utils.data."):
+    if batched and type(batches) is BatchSampler and type(batches.sampler).__module__.startswith("torch.utils.data."):
         # These are finite and do not adapt, so they can be read at once, which is quicker.
         with nullcontext() if seed is None else _seeded(batches, seed):
             indices = as_indices(list(batches.sampler))
