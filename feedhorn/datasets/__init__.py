@@ -13,6 +13,7 @@ from feedhorn.datasets.image_files import ImageFiles, Layout
 from feedhorn.datasets.image_folder import ImageFolder, scan_folder
 from feedhorn.datasets.imagenette_dataset import IMAGENETTE_CLASSES, download_imagenette, imagenette_folder
 from feedhorn.datasets.jpeg import load_array
+from feedhorn.datasets.kitti_dataset import KittiDataset
 from feedhorn.datasets.mnist_dataset import MNIST, BinaryMNIST, FashionMNIST
 from feedhorn.datasets.paths import PathList
 from feedhorn.datasets.stl10_dataset import STL10
@@ -37,6 +38,7 @@ __all__ = [
     "HuggingFaceImages",
     "ImageFiles",
     "ImageFolder",
+    "KittiDataset",
     "Layout",
     "LightDataset",
     "PathList",

@@ -38,15 +38,16 @@ def sources(dataset: str, hosts: Sequence[str], built_in: bool = True) -> list[s
 
 
 def mismatch(file: Path, sha256: str) -> str | None:
-    """Say why `file` is not the one with this checksum, or return None if it is."""
+    """Say why `file` is not the one with this checksum, or return None if it is. One of 32 digits is an MD5."""
+    kind = "MD5" if len(sha256) == 32 else "SHA-256"
     if not file.is_file():
         return "no such file"
     with open(file, "rb") as stream:
-        found = hashlib.file_digest(stream, "sha256").hexdigest()
+        found = hashlib.file_digest(stream, kind.replace("-", "").lower()).hexdigest()
     if found == sha256.lower():
         return None
     return (
-        f"wrong checksum: expected SHA-256 {sha256}, got {found} from {file.stat().st_size} bytes "
+        f"wrong checksum: expected {kind} {sha256}, got {found} from {file.stat().st_size} bytes "
         "(a file cut short, an error page or another version)"
     )
 

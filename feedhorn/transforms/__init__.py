@@ -9,6 +9,7 @@ from feedhorn.transforms.dataset_normalizations import (
     mnist_normalization,
     stl10_normalization,
 )
+from feedhorn.transforms.letterbox import Letterbox
 from feedhorn.transforms.multi_view import MultiView
 from feedhorn.transforms.preprocessor import DataPreprocessor
 from feedhorn.transforms.recipes import center_crop, pad_crop, random_resized_crop
@@ -21,6 +22,7 @@ from feedhorn.transforms.self_supervised.swav_transforms import SwAVEvalDataTran
 
 __all__ = [
     "DataPreprocessor",
+    "Letterbox",
     "MultiView",
     "SimCLREvalDataTransform",
     "SimCLRFinetuneTransform",

@@ -39,7 +39,7 @@ def scan_boxes(
     check_sizes: bool = True,
 ) -> Layout:
     """Read the annotations in a folder, in an archive, or of one YOLO YAML file, and each image's header."""
-    chosen = None if classes is None else [name for name in class_names(classes) if not _is_background(name)]
+    chosen = None if classes is None else with_background(classes)[1:]
     format, tables = _read(root, format, chosen)
     check_apart({split: table.paths for split, table in tables.items()})
     if "train" not in tables or not len(tables["train"].labels):
@@ -118,6 +118,10 @@ def _read_yolo(found: Yolo, chosen: list[str] | None) -> Tables:
         ids = range(1 + max((int(table.labels.max(initial=0)) for table in tables.values()), default=0))
         return {split: replace(one, names=list(map(str, ids)), category_ids=ids) for split, one in tables.items()}
     return tables
+
+
+def with_background(classes: Sequence[str]) -> list[str]:
+    return [BACKGROUND, *(name for name in class_names(classes) if not _is_background(name))]
 
 
 def _is_background(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -24,9 +25,16 @@ class MaskCoding:
     labels: dict[int, int]  # By stored value.
     by_colour: bool = False  # Whether a palette's colours count, and not its indices.
 
+    @cached_property
+    def limit(self) -> int:
+        """Every value of a mask but `ignore_index` is below this."""
+        return max(len(self.classes), *(label + 1 for label in self.labels.values() if label != self.ignore_index), 1)
+
     @property
     def dtype(self) -> type[np.integer]:
-        return np.uint8 if len(self.classes) <= 256 and 0 <= self.ignore_index < 256 else np.int16
+        if self.limit <= 256 and 0 <= self.ignore_index < 256:
+            return np.uint8
+        return np.int16 if self.limit <= _MOST else np.int32
 
     def decode(self, path: str, values: Sequence[int]) -> list[int]:
         try:

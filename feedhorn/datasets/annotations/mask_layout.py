@@ -3,7 +3,7 @@
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice, takewhile
 
@@ -51,6 +51,25 @@ def find_masks(root: StrPath, image_dir: StrPath | None = None, mask_dir: StrPat
         )
         raise FileNotFoundError(printable(f"No training images with masks: {top.describe()}.{named} {_EXPECTED}"))
     return found
+
+
+def listed_pairs(images: Iterable[StrPath], masks: Iterable[StrPath | None]) -> Pairs:
+    """Files that the user has matched. An image with no mask is for predicting."""
+    paths, found = ([one and os.path.abspath(os.path.expanduser(one)) for one in given] for given in (images, masks))
+    if len(paths) != len(found) or not any(found):
+        raise ValueError(f"Give one mask for each image; got {len(paths)} images and {len(found)} masks.")
+    pairs = [(str(image), str(mask)) for image, mask in zip(paths, found, strict=True) if mask]
+    # Two folders that were listed and not sorted pair every image with another's mask, and nothing else would show it.
+    stems = [[os.path.splitext(os.path.basename(path))[0] for path in pair] for pair in pairs]
+    names = {image for image, _ in stems}
+    for (image, mask), (image_stem, mask_stem) in zip(pairs, stems, strict=True):
+        if not os.path.lexists(mask):
+            raise fault(mask, f"this mask of {image} does not exist. Add it, or take the pair out.")
+        if mask_stem != image_stem and mask_stem in names:
+            raise fault(mask, f"it is given for {image}, but has another image's name. Sort both lists alike.")
+    bare = [str(image) for image, mask in zip(paths, found, strict=True) if not mask]
+    train = [image for image, _ in pairs], [mask for _, mask in pairs]
+    return {"train": train, "predict": (bare, [])} if bare else {"train": train}
 
 
 def _pairs(image_dir: StrPath | None, mask_dir: StrPath | None, top: Folder) -> Pairs:

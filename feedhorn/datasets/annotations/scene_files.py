@@ -1,6 +1,7 @@
 """Datasets of images with masks or boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ class SceneFiles(ImageFiles):
     """
 
     transform: Any
+    # A datamodule's way to make a function of plain images and targets out of a library's pipeline.
+    adapt: Callable[[Any], Any] | None = None
 
     def __init__(self, paths: PathList, frames: Frames, owners: Ints, labels: Ints, classes: Sequence[str]) -> None:
         # Which image holds which class, as pairs with no repeats.
@@ -35,18 +38,22 @@ class SceneFiles(ImageFiles):
         super().__init__(paths, rarest, classes)
         self.frames = frames
 
+    @cached_property
+    def row_of(self) -> dict[str, int]:
+        return {path: row for row, path in enumerate(self.paths)}
+
     def pixels(self, row: int, room: Room | None = None) -> np.ndarray:
         """An image as uint8 (H, W, C)."""
         path, undone = self.paths[row], int(self.frames.undone[row])
-        pixels = load_array(path, self.channels, room=None if undone else room)
+        pixels = load_array(path, room=None if undone else room, **self.decoding)
         pixels = as_stored(pixels, undone) if undone else pixels
-        self._check_size(path, pixels, row)
+        self.check_size(pixels, row)
         return pixels
 
-    def _check_size(self, path: str, pixels: np.ndarray, row: int) -> None:
+    def check_size(self, pixels: np.ndarray, row: int, masks: PathList | None = None) -> None:
         height, width = self.frames.sizes[row].tolist()
         if pixels.shape[:2] != (height, width):
-            found = f"{pixels.shape[1]}x{pixels.shape[0]}"
+            path, found = (masks or self.paths)[row], f"{pixels.shape[1]}x{pixels.shape[0]}"
             raise fault(path, f"it is {found}, but was {width}x{height} when it was listed. Make a new datamodule.")
 
     def target(self, row: int) -> Any:
@@ -56,7 +63,9 @@ class SceneFiles(ImageFiles):
         row = range(len(self))[index]
         pixels = self.pixels(row)
         item = Image.fromarray(pixels if self.channels == 3 else pixels[..., 0]), self.target(row)
-        return item if self.transform is None else self.transform(*item)
+        if self.transform is None:
+            return item
+        return (self.adapt(self.transform) if self.adapt else self.transform)(*item)
 
 
 class SegmentationFiles(SceneFiles):
@@ -86,7 +95,7 @@ class SegmentationFiles(SceneFiles):
         if self.masks is None:
             return np.full(self.frames.sizes[row], self.coding.ignore_index, self.coding.dtype)
         mask = self.coding.read(self.masks[row])
-        self._check_size(self.masks[row], mask, row)
+        self.check_size(mask, row, self.masks)
         return mask
 
     def target(self, row: int) -> torch.Tensor:

@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from feedhorn.engine.cpu.kernels.table import Floats, Ints
 
 
@@ -23,4 +25,10 @@ class Overlay(Protocol):
         """`borders` are top, left, bottom and right. `mode` is one of `numpy.pad`'s."""
 
     def warp(self, slots: Ints, matrices: Floats, sizes: Ints, mode: str = "constant") -> None:
-        """A row of six takes (x, y, 1) in the result to (x, y) in the source. The first pixel spans 0 to 1."""
+        """A row of six, or of eight with perspective, takes a place in the result to its place in the source."""
+
+
+def homographies(matrices: Floats) -> Floats:
+    """(N, 3, 3) from the rows of a warp."""
+    count, given = matrices.shape
+    return np.hstack([matrices, np.zeros((count, 8 - given)), np.ones((count, 1))]).reshape(count, 3, 3)

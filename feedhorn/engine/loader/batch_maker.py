@@ -20,13 +20,16 @@ from feedhorn.engine.loader.collation import collate_samples, finish_batch
 from feedhorn.engine.loader.item_maker import ItemMaker
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.route import Route
+from feedhorn.engine.loader.scene_batches import collate_scenes, scene_renderer
 from feedhorn.engine.loader.seeded_code import SeededCode
 from feedhorn.engine.loader.shared_batches import Mailbox, Pooled
 from feedhorn.engine.loader.threads import Threads
 from feedhorn.engine.loader.work_units import Collated, Job
 from feedhorn.engine.pipeline.rendering import Piece, Renderer, warm
+from feedhorn.engine.pipeline.scenes.rendering import SceneRenderer
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.files import Files
+from feedhorn.engine.sources.scenes import Scenes
 from feedhorn.engine.stand_ins.own_code import OwnCode
 
 # How much of one batch is made ready for the user's steps at a time.
@@ -68,6 +71,9 @@ class BatchMaker:
             cache = None
         arguments = route.source, route.rows, route.plan, buffers, self.guard, cache, options.split
         self._tiles = tiles_for(*arguments, forks=forks, local_ranks=options.local_ranks)
+        if isinstance(route.source, Scenes):
+            read = partial(tiles_for, cache=cache, forks=forks, local_ranks=options.local_ranks)
+            self._render = scene_renderer(self._render, route.source, route.rows, options.split, read)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing in a spawned worker, so it starts afresh.
@@ -160,6 +166,11 @@ class BatchMaker:
         if not len(part.indices):
             return Collated(None, part.indices, part.key, job.bad)
         views, rows = [view[part.rows] for view in part.views], self.rows[part.indices]
+        if isinstance(self._render, SceneRenderer):
+            with self.code.running(part.key, "collate"):
+                name, stacker = partial(self.route.name_at, part.indices), mailbox or Pooled(self.buffers)
+                batch = collate_scenes(views[0], views[1], self._render.view.joint, options, name, stacker)
+            return Collated(batch, part.indices, part.key, job.bad)
         plain = options.batched and not (options.collate_fn or self._target_transform)
         if plain and all(isinstance(view, Tensor) for view in views):
             views = list(map(mailbox.post, views)) if mailbox else views

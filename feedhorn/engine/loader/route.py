@@ -14,9 +14,11 @@ from feedhorn.engine.loader.options import Options
 from feedhorn.engine.machine import cores
 from feedhorn.engine.pipeline.flattening import flatten, library_of, step_name
 from feedhorn.engine.pipeline.fusion_plan import Plan, make_plan
+from feedhorn.engine.pipeline.scenes.plan import scene_plan
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.known_datasets import is_known, path_of, read_source
 from feedhorn.engine.sources.protocol import NoSource, Source
+from feedhorn.engine.sources.scenes import Scenes
 from feedhorn.engine.sources.wrappers import unwrap
 from feedhorn.engine.stand_ins.own_code import OwnCode
 from feedhorn.text import printable
@@ -63,6 +65,8 @@ class Route:
             source = read_source(base)
         except NoSource as reason:
             return cls(base, rows, None, None, str(reason))
+        if isinstance(source, Scenes):
+            return cls(base, rows, source, scene_plan(base), "")
         plan = make_plan(base.transform, source.channels)
         if getattr(source, "store", None) is None and _starts_with_a_wrapper(plan):
             return cls(base, rows, source, None, f"{step_name(plan.views[0].steps[0])} is your own code")

@@ -1,5 +1,6 @@
 """A run of fused steps, and the tensors, arrays or PIL images that it ends in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -52,6 +53,8 @@ class Program:
     scale: tuple[float, ...] = (1.0,)
     offset: tuple[float, ...] = (0.0,)
     erasures: tuple[Erase | Holes, ...] = ()
+    # Where masks or boxes lie on the images: gets each step, with the program before and after it, and adds their part.
+    following: Callable[[Any, "Program", "Program"], "Program"] | None = None
 
     def conversion(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each channel's scale and offset, in the result's type."""

@@ -5,9 +5,10 @@ from typing import Any
 from torchvision import datasets
 
 from feedhorn.datasets import ArrayDataset, ImageFiles
+from feedhorn.datasets.annotations import SceneFiles
 from feedhorn.datasets.array_dataset import as_labels
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.sources import files
+from feedhorn.engine.sources import files, scenes
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.protocol import NoSource, Source
 from feedhorn.engine.sources.targets import Targets
@@ -25,6 +26,8 @@ def is_known(dataset: object) -> bool:
 
 def read_source(dataset: Any) -> Source:
     """The source behind a dataset that is no wrapper. Raises `NoSource`."""
+    if reads_like(dataset, SceneFiles) and dataset.adapt and dataset.transform is not None:
+        return scenes.from_scene_files(dataset)
     if not is_known(dataset):
         raise NoSource(f"{type(dataset).__name__} has a __getitem__ of its own")
     if dataset.transform is None:

@@ -24,7 +24,7 @@ from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 # The reader modules of each top-level package. They load when an object from that package is first met.
 READERS = {
     "albumentations": ["albumentations_colour", "albumentations_containers", "albumentations_geometry"],
-    "feedhorn": ["feedhorn_steps"],
+    "feedhorn": ["feedhorn_steps", "scene_steps"],
     "lightly": ["lightly_steps"],
     "timm": ["timm_policies", "timm_steps"],
     "torch": ["torchvision_containers"],
@@ -34,6 +34,7 @@ READERS = {
         "torchvision_policies",
         "torchvision_presets",
         "torchvision_steps",
+        "scene_steps",
         "torchvision_effects",
     ],
 }
@@ -150,6 +151,8 @@ def fuse(step: Step, program: Program) -> Program:
         given = attributes(step, found.ignored)
         _signature(found.reader).bind(program, step, **given)
         result = found.reader(program, step, **given)
+        if program.following is not None:
+            result = program.following(step, program, result)
     except MISREAD as error:
         # Where the library dislikes the argument too, it will say so in its own words.
         raise Unfusable(f"an argument that the kernel does not know ({error})") from error

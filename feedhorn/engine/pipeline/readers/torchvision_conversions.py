@@ -104,6 +104,10 @@ def _to_pure_tensor(program: Program, step: Any) -> Program:
     *v1_and_v2("ToDtype", "ConvertImageDtype"),
 )
 def _to_dtype(program: Program, step: Any, dtype: Any, scale: bool = True) -> Program:
+    if isinstance(dtype, dict) and program.form.is_tensor and program.wrapped is not None:
+        kind = tv_tensors.Image if program.wrapped else torch.Tensor
+        if (dtype := dtype[kind if kind in dtype else "others"]) is None:
+            return program
     if (program.form, dtype) in ((Form.BYTES, torch.uint8), (Form.FLOATS, torch.float32)):
         return program
     if program.form is Form.BYTES and dtype is torch.float32:
