@@ -4,7 +4,9 @@ import json
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from PIL import Image
+from torchvision.transforms import v2
 
 NAMES = ["cat", "dog", "fox"]
 COLOURS = np.array([(0, 0, 0), (250, 0, 0), (0, 250, 0), (0, 0, 250)], np.uint8)
@@ -41,6 +43,9 @@ def scenes(count, seed=0, prefix="s"):
             boxes.append((left, top, right, bottom, 1 + (number + third) % 3))
         found.append(Scene(f"{prefix}{number:02}", (height, width), boxes))
     return found
+
+
+TRAIN, VAL = scenes(15), scenes(7, 1, "v")
 
 
 def save(path, content, **options):
@@ -139,3 +144,24 @@ def assert_masks(files, found, code=lambda mask: mask):
     for (image, mask), scene in zip(files, found, strict=True):
         assert np.array_equal(image, scene.pixels)
         assert np.array_equal(mask, code(scene.mask))
+
+
+def compose(*steps):
+    return v2.Compose([*steps, v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+
+
+def samples(loader):
+    return [sample for images, targets in loader for sample in zip(images, targets, strict=True)]
+
+
+def classes_seen(image):
+    """The class that each pixel's colour stands for, or -1 where colours are blended."""
+    levels = image if image.is_floating_point() else image / 255
+    brightest, channel = levels.max(dim=0)
+    pure = (brightest > 0.9) & (levels.sum(dim=0) < 1)
+    return torch.where(pure, channel + 1, torch.where(brightest < 0.02, 0, -1))
+
+
+def assert_same(first, second):
+    assert len(first) == len(second)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -1,0 +1,106 @@
+"""Cityscapes' street scenes."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torchvision.datasets import Cityscapes
+from torchvision.transforms import v2
+
+from feedhorn.datamodules.argument_rules import one_of
+from feedhorn.datamodules.attributes import Transform
+from feedhorn.datamodules.segmentation_datamodule import SegmentationDataModule
+from feedhorn.datasets import Layout
+from feedhorn.datasets.annotations import SegmentationFiles, mask_layout
+from feedhorn.datasets.annotations.mask_layout import Pairs, listed_pairs
+from feedhorn.datasets.annotations.pairing import files_in
+from feedhorn.datasets.walk import Folder, open_folder
+
+_LABELS = [label for label in Cityscapes.classes if label.id >= 0]
+_EXPECTED = "Download leftImg8bit and gtFine (or gtCoarse) from cityscapes-dataset.com, and unzip both into data_dir."
+
+
+class CityscapesDataModule(SegmentationDataModule):
+    """`leftImg8bit/` and `gtFine/` or `gtCoarse/`, which need an account to download. Images are normalised by default.
+
+    Args:
+        data_dir: The folder that holds them.
+        quality_mode: "fine" or "coarse".
+        target_type: "semantic" gives each pixel one of the 34 label ids. "instance" gives the same, except that the
+            pixels of a person or a vehicle are 1000 times its label id plus its own number.
+        train_ids: With "semantic", give the 19 classes of the benchmark, and ignore the others.
+    """
+
+    name = "Cityscapes"
+    _RULES = {
+        **SegmentationDataModule._RULES,
+        "quality_mode": one_of("fine", "coarse"),
+        "target_type": one_of("instance", "semantic"),
+        "train_ids": one_of(True, False),
+    }
+    _READING = (*SegmentationDataModule._READING, "quality_mode", "target_type", "train_ids")
+
+    def __init__(
+        self,
+        data_dir: str | os.PathLike,
+        quality_mode: str = "fine",
+        target_type: str = "instance",
+        num_workers: int = 0,
+        batch_size: int = 32,
+        seed: int = 42,
+        shuffle: bool = True,
+        pin_memory: bool | None = None,
+        drop_last: bool = False,
+        train_transforms: Callable | None = None,
+        val_transforms: Callable | None = None,
+        test_transforms: Callable | None = None,
+        *,
+        train_ids: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        loading = {"num_workers": num_workers, "batch_size": batch_size, "seed": seed, "shuffle": shuffle}
+        super().__init__(data_dir, **{"image_size": (1024, 2048), "normalize": True, **loading, **kwargs})
+        self.pin_memory, self.drop_last = pin_memory, drop_last
+        self.train_transforms, self.val_transforms, self.test_transforms = (
+            train_transforms,
+            val_transforms,
+            test_transforms,
+        )
+        self.quality_mode, self.target_type, self.train_ids = quality_mode, target_type, train_ids
+
+    def normalization(self) -> Transform:
+        return v2.Normalize([0.28689554, 0.32513303, 0.28389177], [0.18696375, 0.19017339, 0.18720214])
+
+    def _class_names(self) -> list[str]:
+        if vars(self)["classes"] or self.mask_values:
+            return super()._class_names()
+        return [label.name for label in _LABELS if not (self.train_ids and label.ignore_in_eval)]
+
+    def _pairs(self) -> Pairs:
+        root, quality = open_folder(self._root(), _EXPECTED), f"gt{self.quality_mode.title()}"
+        ending, found = f"_{quality}_{'instance' if self.target_type == 'instance' else 'label'}Ids.png", Pairs()
+        for split in ("train", "val", "test"):
+            home, masks = os.path.join(root, "leftImg8bit", split), os.path.join(root, quality, split)
+            if split == "train" or os.path.isdir(masks):
+                images = list(files_in(Folder(open_folder(home, _EXPECTED))))
+                names = (os.path.relpath(image, home).rpartition("_leftImg8bit")[0] for image in images)
+                found[split] = listed_pairs(images, [os.path.join(masks, name + ending) for name in names])["train"]
+        return found
+
+    def _scan(self, classes: Sequence[str] | None, **_: Any) -> Layout:
+        instances = self.target_type == "instance"
+        if instances and (self.train_ids or self.mask_values):
+            raise ValueError('train_ids and mask_values renumber classes, so they need target_type="semantic".')
+        if self.mask_values:
+            return super()._scan(classes)
+        ignored = int(self.ignore_index)
+        values = {
+            one.id: (ignored if one.ignore_in_eval else one.train_id) if self.train_ids else one.id for one in _LABELS
+        }
+        values |= {number: number // 1000 for number in range(24_000, 34_000) if instances}
+        layout = mask_layout(self._pairs(), classes or self._class_names(), ignored, values, self.orientation)
+        for files in (layout.train, layout.val, layout.test):
+            if instances and isinstance(files, SegmentationFiles):  # Classes are counted by label, and masks keep ids.
+                files.coding = replace(files.coding, labels={number: number for number in values})
+        return layout
