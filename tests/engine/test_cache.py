@@ -80,11 +80,10 @@ def test_batches_are_identical_in_every_state(
         assert COUNT < decodes.value < 3 * COUNT
 
 
+@linux
 def test_only_a_crops_rows_are_read(photos, monkeypatch):
-    lengths, read = [], pixel_file.PixelFile.read_into
-    monkeypatch.setattr(
-        pixel_file.PixelFile, "read_into", lambda file, to, *rest: (lengths.append(len(to)), read(file, to, *rest))[1]
-    )
+    lengths, read = [], pixel_file.read_spans
+    monkeypatch.setattr(pixel_file, "read_spans", lambda *given: (lengths.extend(given[1][:, 2]), read(*given))[1])
     monkeypatch.setattr(temporary.Pace, "disk_was_slow", True)  # Or whole pages would be read.
     epochs(module(photos, "cropped and flipped", cache_memory=0), 2)
     assert sorted(lengths) == sorted(3 * (15 * (64 - number) + 16) for number in range(COUNT))
@@ -118,13 +117,17 @@ def test_a_fold_frees_the_one_before_it(photos, fresh_budgets):
         assert used(*folds[:-1]) == 0
 
 
-def test_an_idle_cache_makes_way_and_one_in_use_does_not(photos, decodes, fresh_budgets):
-    first, second = (module(photos, cache="memory", cache_memory=SET_BYTES) for _ in range(2))
-    for _ in range(3):
-        epochs(first, 1), epochs(second, 1)
+def test_an_abandoned_cache_makes_way_and_one_in_use_does_not(photos, fresh_budgets):
+    first, second, third = (module(photos, cache="memory", cache_memory=SET_BYTES, num_threads=0) for _ in range(3))
+    epochs(first, 1)
+    # Validation in the middle of an epoch.
+    batches = iter(first.train_dataloader())
+    for _ in range(2):
+        next(batches), epochs(second, 1)
+    batches.close()
     assert (used(first), used(second)) == (SET_BYTES, 0)
-    epochs(second, 1)
-    assert (used(first), used(second)) == (0, SET_BYTES)
+    epochs(third, 2)
+    assert (used(first, second), used(third)) == (0, SET_BYTES)
 
 
 @pytest.mark.parametrize("where", ["memory", "disk"])

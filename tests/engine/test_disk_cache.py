@@ -134,6 +134,7 @@ def test_entries_of_edited_files_are_reclaimed(photos, tmp_path):
     for seed in range(4):
         for path in photos.rglob("*.png"):
             edit(path, seed)
+        time.sleep(0.02)
         epochs(module(photos, cache=tmp_path / "disk"), 1)
     assert held(tmp_path / "disk") == SET_BYTES + 40 * COUNT
 

@@ -10,7 +10,7 @@ import numpy as np
 from feedhorn.datasets.jpeg import Reduction, jpeg_size
 from feedhorn.engine.cache.disk_format import Stored, entries_in, folder_of, header, key_of, name_record
 from feedhorn.engine.cache.disk_writer import DiskWriter
-from feedhorn.engine.cache.housekeeping import RECIPE, size_of, sweep
+from feedhorn.engine.cache.housekeeping import RECIPE, last_written, size_of, sweep
 from feedhorn.engine.cache.pixel_file import PixelFile
 from feedhorn.engine.cache.stamps import NO_FILE
 from feedhorn.engine.cache.store import POSITION, SCALE, STAMP, Store, scale_of
@@ -37,14 +37,14 @@ class DiskStore(Store):
         self._addresses: dict[int, int] = {}  # Of the files that are mapped.
         self._written: set[bytes] = set()
         self._writers: dict[int, DiskWriter] = {}
+        # A newer file may be another node's, whose own copies of the photos have the same paths and other times.
+        sweep(path for path in self._folder.glob("*.pixels") if last_written([path]) < began)
 
     def begin(self, reduction: Reduction | None, count: int) -> bool:
         """Take in what any process has added since the last time."""
-        if size_of(self._folder.glob("*.pixels")) != self._size:  # An entry that dies is written anew.
-            sweep(self._folder.glob("*.pixels"))
-            self._size = size_of(self._folder.glob("*.pixels"))
-            self._fits = self._size <= memory_share() * ranks_here() // 2
         paths = sorted(self._folder.glob("*.pixels"))
+        if (size := size_of(paths)) != self._size:
+            self._size, self._fits = size, size <= memory_share() * ranks_here() // 2
         # The space of a deleted file is freed only when it is closed.
         if not set(paths) >= set(self._read_to) or (self._maps and not self._fits):
             return False

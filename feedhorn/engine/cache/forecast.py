@@ -13,7 +13,7 @@ from feedhorn.engine.cache.reduction import reduction_for
 from feedhorn.engine.cache.sizes import size_text
 from feedhorn.engine.cache.tiles import prepare
 from feedhorn.engine.cpu.buffers import Buffers
-from feedhorn.engine.cpu.image_table import GeometryError, Images
+from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.machine import ranks_here
 from feedhorn.engine.pipeline.fusion_plan import Plan
@@ -100,7 +100,7 @@ def _sample(source: Files, rows: Ints, plan: Plan) -> tuple[Ints, bool]:
     shapes, decoded = [], 0
     for path in paths:
         # An unreadable file is reported when it is loaded.
-        with suppress(OSError, GeometryError, Image.DecompressionBombError):
+        with suppress(OSError, ValueError, Image.DecompressionBombError):
             pixels = source.decode_reduced(path, None, shrink) if source.decode_reduced else source.decode(path, None)
             images = Images.of_arrays([pixels], np.zeros(1, np.int64), Buffers())
             prepare(images, plan.cached)

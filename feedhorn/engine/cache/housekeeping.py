@@ -56,10 +56,14 @@ def sweep(files: Iterable[Path]) -> None:
             _delete(file)
 
 
-def _last_used(folder: Path) -> float:
+def last_written(files: Iterable[Path]) -> float:
     with suppress(OSError):
-        return max(file.stat().st_mtime for file in (folder, *folder.iterdir()))
-    return 0
+        return max((file.stat().st_mtime for file in files), default=0)
+    return time.time()  # Another process is at work on them.
+
+
+def _last_used(folder: Path) -> float:
+    return last_written(folder.glob("*"))
 
 
 def make_room(root: Path, size: int, idle_since: float) -> None:

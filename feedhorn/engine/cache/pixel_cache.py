@@ -1,10 +1,9 @@
 """The pixel cache, as users set it."""
 
-import itertools
 import os
 import time
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,14 +21,12 @@ Where = str | os.PathLike[str] | None
 Size = int | float | str | None
 
 
-# Counts the epochs that this process has begun, through any cache.
-_epochs = itertools.count(1)
 
 
 class _Kept(NamedTuple):
     store: Store
     key: Hashable
-    opened: int
+    earlier: "weakref.WeakKeyDictionary[PixelCache, int]"  # What each other cache had served when this was made.
 
 
 class CacheSettings(NamedTuple):
@@ -57,7 +54,7 @@ class PixelCache:
     def __init__(self, cache: Where = "auto", cache_memory: Size = None, cache_disk: Size = None) -> None:
         self.settings = CacheSettings.of(cache, cache_memory, cache_disk)
         self._stores: dict[Hashable, _Kept] = {}
-        self._began, self._last_used = time.time(), 0
+        self._began, self._resting = time.time(), False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PixelCache, tuple(self.settings)
@@ -77,7 +74,7 @@ class PixelCache:
 
     def rest(self) -> None:
         """Say that the run is over, so that the next cache to start filling frees this one."""
-        self._last_used = 0
+        self._resting = True
 
     def budgets(self, local_ranks: int) -> tuple[Budget, tuple[Path, Budget] | None]:
         """The budgets of a cache that ends with the process: for memory, and for a scratch file in some folder."""
@@ -97,32 +94,37 @@ class PixelCache:
         local_ranks: int,
     ) -> Store:
         """The store for an epoch over `count` of these files. It replaces any other that has this name."""
-        self._last_used = next(_epochs)
+        self._resting = False
         key, kept = (recipe, forks and not self.folder), self._stores.pop(name, None)
         if kept and kept.key == key and _same_paths(kept.store.source.paths, source.paths):
             kept.store.source = source
             if kept.store.begin(reduction, count):
                 if isinstance(kept.store, TemporaryStore) and kept.store.is_short_of_memory:
-                    self._free_others(kept.opened)
-                self._stores[name] = kept._replace(opened=self._last_used)
+                    # A loader that takes turns with this one has read something since. An earlier fold's has not.
+                    _empty(other for other, served in kept.earlier.items() if other._served == served)
+                self._stores[name] = kept
                 return kept.store
         del kept  # Its room is free before the new store measures the machine.
         store: Store
         if self.folder:
             store = DiskStore(source, recipe, self.folder, self.settings.disk, self._began)
         else:
-            self._free_others(1)
+            _empty(other for other in _filling if other._resting)
             _filling.add(self)
             store = TemporaryStore(source, forks, *self.budgets(local_ranks), local_ranks)
         store.begin(reduction, count)
-        self._stores[name] = _Kept(store, key, self._last_used)
+        earlier = weakref.WeakKeyDictionary({other: other._served for other in _filling if other is not self})
+        self._stores[name] = _Kept(store, key, earlier)
         return store
 
-    def _free_others(self, idle_since: int) -> None:
-        """Empty the caches that are at rest, or that have begun no epoch since this one of `_epochs`."""
-        for other in list(_filling):
-            if other._last_used < idle_since:
-                other._stores = {}
+    @property
+    def _served(self) -> int:
+        return sum(kept.store.served for kept in list(self._stores.values()))
+
+
+def _empty(caches: Iterable[PixelCache]) -> None:
+    for cache in list(caches):
+        cache._stores = {}
 
 
 _filling: weakref.WeakSet[PixelCache] = weakref.WeakSet()

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 import threading
 import time
 import weakref
@@ -12,6 +13,7 @@ import numpy as np
 
 from feedhorn.engine.cpu.buffers import memory_at
 from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.kernels.system_calls import read_spans
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, HIGH, LOW, PLANE, ROW, STEP, WIDTH, Ints
 from feedhorn.text import printable
 
@@ -42,9 +44,9 @@ class PixelFile:
             self.unbuffered = os.open(f"/proc/self/fd/{descriptor}", access | os.O_DIRECT)
             weakref.finalize(self, os.close, self.unbuffered)
 
-    def read_into(self, target: memoryview, offset: int, direct: bool = False) -> int:
+    def read_into(self, target: memoryview, offset: int) -> int:
         if hasattr(os, "preadv"):
-            return os.preadv(self.unbuffered if direct else self.descriptor, [target], offset)
+            return os.preadv(self.descriptor, [target], offset)
         with self._seeking, open(self.descriptor, "rb", buffering=0, closefd=False) as stream:
             stream.seek(offset)
             return stream.readinto(target) or 0
@@ -56,9 +58,13 @@ class PixelFile:
         needed, lowest = sizes + lead, int(addresses.min()) - PAGE
         lengths = whole_pages(needed) if direct else needed
         memory = memory_at(lowest, int((addresses + lengths).max()) - lowest)
-        spans = np.stack([addresses - lead - lowest, offsets - lead, lengths, needed], axis=1).tolist()
-        for start, offset, length, least in spans:
-            if self.read_into(memory[start : start + length], offset, direct) < least:
+        spans = np.stack([addresses - lead - lowest, offsets - lead, lengths, needed], axis=1)
+        done = 0
+        if sys.platform == "linux":
+            done = read_spans(np.frombuffer(memory, np.uint8), spans, self.unbuffered if direct else self.descriptor)
+        # An ordinary read goes on after a signal, and words an error.
+        for start, offset, length, least in spans[done:].tolist():
+            if self.read_into(memory[start : start + length], offset) < least:
                 raise OSError(
                     f"The pixel cache {printable(self.name)} was cut short while in use. Start the run again."
                 )

@@ -9,7 +9,7 @@ from hashlib import blake2b
 import numpy as np
 
 from feedhorn.datasets.stores.protocol import ByteStore
-from feedhorn.engine.cpu.kernels.file_status import file_status
+from feedhorn.engine.cpu.kernels.system_calls import file_status
 from feedhorn.engine.cpu.kernels.table import Ints
 
 NO_FILE = -1

@@ -42,10 +42,14 @@ class Store(ABC):
         self.files: dict[int, PixelFile] = {}
         paths = source.paths
         self._table = zeros((paths.capacity if isinstance(paths, GrowingPaths) else len(paths), COLUMNS), forks)
-        self._counts = zeros((2,), forks)
-        self._round, self._edits = self._counts[:1], self._counts[1:]
+        # The round of checks, the entries that can serve no more, and the files that have been asked for.
+        self._round, self._dead, self._served = zeros((3, 1), forks)
         self._lock = ForkLock(forks)
         self.recheck()
+
+    @property
+    def served(self) -> int:
+        return int(self._served[0])
 
     def recheck(self) -> None:
         """Have each file's stamp taken again when it is next asked for."""
@@ -63,7 +67,7 @@ class Store(ABC):
         """An entry for each of these files."""
         if not (listed := rows < len(self._table)).all():
             entries = np.zeros((len(rows), COLUMNS), np.int64)
-            entries[listed] = self.find(rows[listed], reduction)
+            entries[listed] = Store.find(self, rows[listed], reduction)
             return entries
         if len(due := rows[self._table[rows, CHECKED] != self._round]):
             self._check(due)
@@ -82,7 +86,7 @@ class Store(ABC):
         current, stamps = int(self._round[0]), stamps_of(self.paths_of(rows), self.source.store)
         with self._lock.held():
             edited = rows[(self._table[rows, STAMP] != stamps).any(axis=1)]
-            self._edits += np.count_nonzero(self._table[edited, POSITION])
+            self._dead += np.count_nonzero(self._table[edited, POSITION])
             self._table[edited, POSITION] = 0
             self._table[rows, STAMP] = stamps
             self._table[rows, CHECKED] = current

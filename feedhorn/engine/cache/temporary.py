@@ -71,7 +71,7 @@ class TemporaryStore(Store):
     ) -> None:
         super().__init__(source, forks)
         self.memory, self.scratch, self._pace = Memory(memory, forks), None, Pace(forks)
-        self._local_ranks, self._count = local_ranks, 0
+        self._local_ranks, self._count, self._scale = local_ranks, 0, 0
         if self.memory.file:
             self.files[_MEMORY_FILE] = self.memory.file
         try:
@@ -89,7 +89,8 @@ class TemporaryStore(Store):
 
     @property
     def is_short_of_memory(self) -> bool:
-        return self.memory.budget.left < 2 * self._pace.mean_size
+        """Whether it has been through an epoch, and has no room for more."""
+        return self.served >= self._count and self.memory.budget.left < 2 * self._pace.mean_size
 
     def begin(self, reduction: Reduction | None, count: int) -> bool:
         self._count = count
@@ -100,11 +101,13 @@ class TemporaryStore(Store):
             self.scratch.file.direct = not (fits and self._pace.disk_was_slow)
             if free_space(self.scratch.folder) < KEEP_FREE // 2:
                 return False  # Something else has filled the disk, and needs the room more.
-        scales = self._table[: len(self.source.paths), SCALE]
-        dead = int(self._edits[0]) + np.count_nonzero((scales != 0) & (scales != scale_of(reduction)))
-        return self._writable and bool(2 * dead <= count)
+        if self._scale != scale_of(reduction):
+            self._scale, scales = scale_of(reduction), self._table[: len(self.source.paths), SCALE]
+            self._dead += np.count_nonzero((scales != 0) & (scales != self._scale))
+        return self._writable and 2 * int(self._dead[0]) <= count
 
     def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
+        self._served += len(rows)
         entries = super().find(rows, reduction)
         on_disk = entries[:, FILE] == _SCRATCH_FILE
         if self.source.store is None and on_disk.any() and self._pace.disk_is_slow():
