@@ -120,7 +120,9 @@ class Bench:
         yield compared("12 megapixels, evaluation, first epoch", found, "DALI's crop", theirs, None)
 
     def gil(self) -> Iterator[Row]:
-        folder = Sources(self.data, self.data / "photos", self.scratch).stage("photos", None if self.scale == 1 else 1536)
+        folder = Sources(self.data, self.data / "photos", self.scratch).stage(
+            "photos", None if self.scale == 1 else 1536
+        )
         for state, held in run("large_jobs.gil", folder).items():
             yield bounded(f"The GIL, for each photo {state}", held, 25 if state == "decoded" else 5, "µs")
 

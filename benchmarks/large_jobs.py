@@ -139,7 +139,11 @@ def gil(folder: Path) -> dict[str, float]:
     """The microseconds for each photo, in three states of the cache."""
     warm_up(folder)
     found = {}
-    states = {"in memory": {}, "in memory, batches of 256": {"batch_size": 256}, "in the scratch file": {"cache_memory": 0}}
+    states = {
+        "in memory": {},
+        "in memory, batches of 256": {"batch_size": 256},
+        "in the scratch file": {"cache_memory": 0},
+    }
     for name, options in states.items():
         loader = datamodule(folder, num_threads=0, **options).train_dataloader()
         if not options:

@@ -21,8 +21,6 @@ Where = str | os.PathLike[str] | None
 Size = int | float | str | None
 
 
-
-
 class _Kept(NamedTuple):
     store: Store
     key: Hashable
