@@ -38,7 +38,7 @@ class Guard:
                 if self.path_of(index) not in (None, error.path):
                     raise  # The user's transform failed on some other file.
                 if job.on_error == "raise":
-                    raise UnreadableImageError(error.path, f"{error.cause}. {self._advice()}") from error
+                    raise self.advised(error, index) from error
                 job.bad[error.path] = error.cause
                 if job.on_error == "skip":
                     return None
@@ -56,10 +56,13 @@ class Guard:
             yield (start := mix(self.seed, key, attempt, "replace") % self.size)
         yield from ((start + step) % self.size for step in range(self.size))
 
-    def _advice(self) -> str:
+    def advised(self, error: UnreadableImageError, index: int) -> UnreadableImageError:
+        """The error with what can be done about it, if it concerns this sample's own file."""
+        advice = 'Repair or remove it, or pass on_error="skip" or on_error="replace".'
         if self.predicting:
-            return "Predictions must line up with their files, so none is skipped: repair or remove it."
-        return 'Repair or remove it, or pass on_error="skip" or on_error="replace".'
+            advice = "Predictions must line up with their files, so none is skipped: repair or remove it."
+        own = self.path_of(index) in (None, error.path) and not error.cause.endswith(advice)
+        return UnreadableImageError(error.path, f"{error.cause}. {advice}" if own else error.cause)
 
 
 def nothing_readable(bad: dict[str, str]) -> UnreadableImageError:

@@ -1,6 +1,7 @@
 """Batches of a dataset whose own `__getitem__` must run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -114,7 +115,7 @@ class ItemMaker:
         if not by_default:
             session.make_real()
         pin = options.pin_memory and not in_worker
-        with self._seeded.running(key, "collate"):
+        with nullcontext() if by_default else self._seeded.running(key, "collate"):
             columns = _Columns(session, mailbox or Pooled(self._buffers), pin, skeleton)
             name = partial(self._route.name_at, indices)
             batch = collate_samples(samples, options, name, columns) if len(indices) else None
@@ -134,6 +135,14 @@ class ItemMaker:
                 if job.on_error == "raise":
                     raise
         get = (lambda index: dataset.__getitems__([index])[0]) if self._batchwise else dataset.__getitem__
+        items: list[Any] = []
+        try:
+            if job.on_error == "raise":
+                for key, index in zip(keys, job.indices.tolist(), strict=True):
+                    items.append(session.fetch(get, key, index))
+                return items, job.indices
+        except UnreadableImageError as error:
+            raise self._guard.advised(error, job.indices.item(len(items))) from error
         items = [self._guard.read(job, slot, partial(_boxed, session, get, key)) for slot, key in enumerate(keys)]
         return [item[0] for item in items if item], job.indices[np.array([bool(item) for item in items])]
 

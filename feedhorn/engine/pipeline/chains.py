@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
 from feedhorn.datasets.albumentations_calls import call_transform
+from feedhorn.engine.cpu.buffers import Buffers, address
+from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.pipeline.flattening import flatten
 from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.readers.meaning import Step
@@ -19,6 +21,11 @@ from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 from feedhorn.engine.pipeline.wrapper_probe import look_through
 
 _CHANNELS = {"L": 1, "RGB": 3}
+# Up to this size, copying an image again takes less time than finding its address does.
+_SMALL_BYTES = 1 << 14
+
+# An image's bytes with the channels of a pixel side by side, and its height, width and channels.
+Pixels = tuple[bytes, int, int, int]
 
 
 class Kind(NamedTuple):
@@ -51,13 +58,23 @@ def kind_of(sample: object) -> Kind | None:
     return None
 
 
-def pixels_of(sample: Any) -> NDArray[np.uint8]:
-    """A sample that has a kind, as an (H, W, C) array of its own: the user's code may write to the sample again."""
+def pixels_of(sample: Any) -> Pixels:
+    """A copy of a sample that has a kind: the user's code may write to the sample again."""
     if isinstance(sample, Image.Image):
-        content = sample.tobytes()
-        return np.frombuffer(content, np.uint8).reshape(sample.height, sample.width, -1)
+        width, height = sample.size
+        return sample.tobytes(), height, width, _CHANNELS[sample.mode]
     pixels = sample.numpy().transpose(1, 2, 0) if isinstance(sample, torch.Tensor) else np.atleast_3d(sample)
-    return np.array(pixels, order="C")
+    return pixels.tobytes(), *pixels.shape
+
+
+def images_of(given: Sequence[Pixels], slots: Ints, buffers: Buffers) -> Images:
+    """The table of images that have one channel count."""
+    contents, heights, widths, channels = zip(*given, strict=True)
+    if len(contents[0]) > _SMALL_BYTES:
+        return Images.of_arrays([np.frombuffer(one, np.uint8).reshape(shape) for one, *shape in given], slots, buffers)
+    joined, lengths = np.frombuffer(b"".join(contents), np.uint8), np.array(list(map(len, contents)))
+    entries = np.stack([address(joined) + lengths.cumsum() - lengths, heights, widths, 0 * lengths], axis=1)
+    return Images.of_entries(entries, slots, channels[0], joined, buffers)
 
 
 def inside(step: Step, program: Program | None) -> list[Step] | None:

@@ -16,6 +16,7 @@ from torch import Tensor
 _OPAQUE = {"numpy", "pandas", "pyarrow", "PIL", "logging", "pathlib", "threading", "multiprocessing", "concurrent"}
 # The code of these names none of a user's globals.
 _LIBRARIES = {*sys.stdlib_module_names, *_OPAQUE, "torch", "torchvision", "timm", "lightly", "albumentations", "cv2"}
+_LIBRARIES |= {"albucore", "pydantic", "pydantic_core", "typing_extensions"}
 _LIBRARIES |= {"feedhorn", "lightning", "pytorch_lightning", "webdataset", "sklearn", "scipy"}
 # A longer container is taken for samples, unless it starts with callables or datasets.
 _FEW = 64

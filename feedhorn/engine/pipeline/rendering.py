@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.draws import Draws, mix
@@ -17,7 +16,7 @@ from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import Stack
 from feedhorn.engine.loader.threads import Task, Threads, results_of
 from feedhorn.engine.loader.work_units import Job
-from feedhorn.engine.pipeline.chains import Run, pixels_of
+from feedhorn.engine.pipeline.chains import Pixels, Run, images_of, pixels_of
 from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.fusion_plan import Plan
 from feedhorn.engine.pipeline.ops.base import run
@@ -146,7 +145,7 @@ class Renderer:
         self, job: Job, turns: list[tuple[int, int, int, Any]], samples: dict[int, dict[int, Any]]
     ) -> list[Task[_Resumed]]:
         """Take each sample as far as the next fused run, and start those runs."""
-        waiting: dict[tuple[int, int, int], tuple[Run, dict[int, NDArray[np.uint8]]]] = {}
+        waiting: dict[tuple[int, int, int], tuple[Run, dict[int, Pixels]]] = {}
         for slot, view, start, given in turns:
             sample, position, resumed = self.plan.views[view].chain.advance(given, start)
             if resumed is None:
@@ -158,9 +157,9 @@ class Renderer:
             for (view, position, _), group in waiting.items()
         ]
 
-    def _resume(self, job: Job, view: int, position: int, steps: Run, inputs: dict[int, NDArray[np.uint8]]) -> _Resumed:
+    def _resume(self, job: Job, view: int, position: int, steps: Run, inputs: dict[int, Pixels]) -> _Resumed:
         slots, last = np.array(list(inputs)), steps.stop == len(self.plan.views[view].steps)
-        images = Images.of_arrays(list(inputs.values()), slots, self.buffers)
+        images = images_of(list(inputs.values()), slots, self.buffers)
         inputs.clear()
         rng = self._draws(job, slots, view, "tail" if last else f"from {position}")
         run(images, steps.program.ops, rng)

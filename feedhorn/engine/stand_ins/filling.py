@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from feedhorn.engine.cpu.buffers import Buffers
@@ -16,6 +15,7 @@ from feedhorn.engine.cpu.image_table import GeometryError, Images
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.loader.collation import unequal_shapes
 from feedhorn.engine.loader.threads import Task, Threads, results_of
+from feedhorn.engine.pipeline.chains import Pixels, images_of
 from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.ops.base import run
 from feedhorn.engine.pipeline.rendering import SHARE_BYTES, finished
@@ -29,7 +29,7 @@ _HELD_BYTES = 8 << 20
 @dataclass(eq=False, slots=True)
 class Call:
     program: Program
-    given: File | NDArray[np.uint8] | None  # None once work on it has begun.
+    given: File | Pixels | None  # None once work on it has begun.
     key: int
     name: Any  # The file or the index to blame.
     packed: bytes | None = None  # The steps, from which another process can make the program again.
@@ -52,18 +52,18 @@ class Filling:
     def add(self, call: Call) -> None:
         call.number = len(self.calls)
         self.calls.append(call)
-        if isinstance(call.given, np.ndarray):
-            self._held += call.given.size
+        if type(call.given) is tuple:
+            self._held += len(call.given[0])
             if self._held > _HELD_BYTES:
                 self._held = 0
-                self.begin([call for call in self.calls if isinstance(call.given, np.ndarray)], meanwhile=True)
+                self.begin([call for call in self.calls if type(call.given) is tuple], meanwhile=True)
 
     def begin(self, calls: Iterable[Call], meanwhile: bool = False) -> None:
         """Start on those of these calls that still wait. `meanwhile` says that the caller has other work."""
         waiting = [(call, call.given) for call in calls if call.given is not None]
         if not waiting:
             return
-        size = sum(SHARE_BYTES // 4 if isinstance(given, File) else given.size for _, given in waiting)
+        size = sum(SHARE_BYTES // 4 if isinstance(given, File) else len(given[0]) for _, given in waiting)
         ways = 1 if meanwhile else max(1, min(self._threads.number, size // SHARE_BYTES))
         for call, _ in waiting:
             call.given = None
@@ -75,7 +75,7 @@ class Filling:
     def _run(self, waiting: list[tuple[Call, Any]]) -> list[tuple[Program, Images]]:
         sources: dict[object, list[tuple[Call, Any]]] = defaultdict(list)
         for call, given in waiting:
-            sources[given.reading if isinstance(given, File) else given.shape[2]].append((call, given))
+            sources[given.reading if isinstance(given, File) else given[3]].append((call, given))
         waiting.clear()
         try:
             return [made for group in sources.values() for made in self._run_group(group)]
@@ -93,7 +93,7 @@ class Filling:
         if isinstance(inputs[0], File):
             tiles = inputs[0].shelf.tiles(inputs)
         else:
-            tiles = [Images.of_arrays(inputs, np.arange(len(inputs)), self._buffers)]
+            tiles = [images_of(inputs, np.arange(len(inputs)), self._buffers)]
         for tile in tiles:
             first, count = int(tile.slots[0]), len(tile)
             for table in tables:
@@ -133,9 +133,10 @@ class Filling:
     def stacked(self, calls: Sequence[Call], pin: bool) -> Tensor:
         """The results of calls with one program, as a batch."""
         images, rng = self._images(calls)
-        shapes = [(calls[0].program.channels, *size) for size in images.sizes.tolist()]
-        if odd := next((place for place, shape in enumerate(shapes) if shape != shapes[0]), 0):
-            raise unequal_shapes(str(calls[0]), shapes[0], str(calls[odd]), shapes[odd])
+        sizes = images.sizes
+        if odd := int((sizes != sizes[0]).any(axis=1).argmax()):
+            first, other = ((images.channels, *size) for size in sizes[[0, odd]].tolist())
+            raise unequal_shapes(str(calls[0]), first, str(calls[odd]), other)
         stack = finished(images, calls[0].program, rng, pin, self._threads, self._threads.number)
         return stack[0 : len(calls)]  # type: ignore[no-any-return]
 

@@ -34,7 +34,7 @@ class Held:
 
     def has_fitted(self, run: Run, size: tuple[int, int]) -> bool:
         """Whether these steps have worked on an image that is, for them, just like one of this size."""
-        return (id(run), _size_class(run.program, size)) in self._fitted
+        return (id(run), size) in self._fitted or (id(run), _size_class(run.program, size)) in self._fitted
 
     def note_fit(self, run: Run, size: tuple[int, int]) -> None:
         self._fitted.add((id(run), _size_class(run.program, size)))

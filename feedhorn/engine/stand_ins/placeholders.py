@@ -14,17 +14,17 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torchvision import tv_tensors
 
-from feedhorn.engine.pipeline.fused_steps import Program
+from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.object_graph import instructions, is_users
 
-_BLANKS = {floats: torch.empty(0, dtype=torch.float32 if floats else torch.uint8, device="meta") for floats in (0, 1)}
+_BYTES, _FLOATS = (torch.empty(0, dtype=dtype, device="meta") for dtype in (torch.uint8, torch.float32))
 # A placeholder's own answer to these is the real tensor's.
 _FLOATS_ALREADY, _DTYPE, _CONTIGUOUS = Tensor.float, Tensor.dtype.__get__, Tensor.contiguous
 
 
 def placeholder(program: Program | None = None) -> Tensor:
     kind = tv_tensors.Image if program and program.wrapped else Tensor
-    return Tensor._make_subclass(kind, _BLANKS[program is None or program.form.is_float])
+    return Tensor._make_subclass(kind, _BYTES if program and program.form is Form.BYTES else _FLOATS)
 
 
 def swap_in(holder: Tensor, value: Tensor) -> None:

@@ -4,9 +4,10 @@ Whether a call is fused or runs as written decides its random draws. So that dep
 batch. What was learnt earlier decides only whether a fused call is made at once or put off.
 """
 
+import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -41,9 +42,16 @@ def _kind_of(sample: object) -> Kind | None:
     return Kind(file.channels) if (file := file_of(sample)) else chains.kind_of(sample)
 
 
+def _likeness(sample: Any) -> object:
+    """Equal for images of one kind, and quicker to find than the kind. None for anything but a PIL image."""
+    if type(sample) is Image.Image:
+        return sample.mode if min(sample.size) else None
+    return (file.reading,) if (file := file_of(sample)) else None
+
+
 def _size_of(sample: Any) -> tuple[int, int]:
     if isinstance(sample, Image.Image):
-        return sample.height, sample.width
+        return sample.size[::-1]
     height, width = sample.shape[1:] if isinstance(sample, Tensor) else sample.shape[:2]
     return height, width
 
@@ -65,7 +73,9 @@ class Session:
         self._new_filling, self.filling = new_filling, new_filling()
         # Each result that has not been touched: the tensor, its pipeline, and its call while it is a placeholder.
         self.watched: dict[int, tuple[Tensor, Held, Call | None]] = {}
-        self._watch = Watch(self.watched, self._touched)
+        self._mode = ExitStack()
+        # For each pipeline whose last call was put off whole: what it was given, and how that was done.
+        self._routines: dict[int, tuple[object, Held, Run, bytes | None]] = {}
         self._on_trial: list[tuple[Tensor, Held]] = []
         self._seen: set[Held] = set()
         self._edited: set[Held] = set()
@@ -73,8 +83,9 @@ class Session:
         self._running: set[Held] = set()
         self._images: list[weakref.ref[Image.Image]] = []
         self._failures: list[Exception] = []
-        self._idle = 0 if held and not code.could_tell_a_placeholder else _PATIENCE
-        self._watching, self._key, self._name, self._seed = False, 0, None, 0
+        self._watching = bool(held) and not code.could_tell_a_placeholder
+        self._idle = self._key = self._seed = 0
+        self._name: Any = None
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -88,7 +99,9 @@ class Session:
         token = deferred_decoding.set(load)
         folder.pil_loader = as_torchvision if before is _pil_loader else before
         try:
-            with intercepting((held.pipeline for held in self._held.values()), self._answer):
+            with intercepting((held.pipeline for held in self._held.values()), self._answer), self._mode:
+                if self._watching:
+                    self._mode.enter_context(Watch(self.watched, self._touched))
                 yield
         finally:
             folder.pil_loader = before
@@ -98,11 +111,11 @@ class Session:
         """`get(index)`, for the sample at position `key`."""
         if self._idle == _PATIENCE:
             self.make_real()
-        self._key, self._name, self._watching = key << 16, index, self._idle < _PATIENCE
+            self._mode.close()
+            self._watching, self._routines = False, {}
+        self._key, self._name, self._on_trial = key << 16, index, []
         self._idle += 1
-        self._on_trial.clear()
-        with self._watch if self._watching else nullcontext():
-            item = get(index)
+        item = get(index)
         if self._failures:
             raise self._failures[0]
         if self._on_trial:
@@ -137,6 +150,12 @@ class Session:
         return file.image() if self._code.could_tell_a_lazy_image else lazy_image(file)
 
     def _answer(self, written: Any, pipeline: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if (routine := self._routines.get(id(pipeline))) and len(arguments) == 1 and not keywords:
+            (likeness, held, run, packed), sample = routine, arguments[0]
+            same = _likeness(sample) == likeness and held.is_current() and torch.initial_seed() == self._seed
+            if same and self._may_wait(held, run, sample):
+                return self._put_off(held, self._call(run, sample, packed))
+        self._routines.pop(id(pipeline), None)
         held, named = self._held[id(pipeline)], takes_keywords(pipeline)
         if named:
             alone = not arguments and len(keywords) == 1 and type(keywords.get("image")) is np.ndarray
@@ -177,27 +196,40 @@ class Session:
 
     def _fused(self, held: Held, run: Run, start: int, sample: Any) -> Any:
         """The result of these steps, or its placeholder. None if they should run as written."""
-        program, file = run.program, file_of(sample)
         watched = self._watching and held not in self._touched_ones
-        watched = watched and run.stop == len(held.chain.steps) and program.form.is_tensor
-        if not watched and not (program.ops and np.prod(_size_of(sample)) >= _LARGE):
+        watched = watched and run.stop == len(held.chain.steps) and run.program.form.is_tensor
+        if watched and held.trusted and self._may_wait(held, run, sample):
+            file = file_of(sample)
+            packed = held.packed(run, start, Kind(file.channels)) if self._sends and file else None
+            if start == 0 and (likeness := _likeness(sample)):
+                self._routines[id(held.pipeline)] = likeness, held, run, packed
+            return self._put_off(held, self._call(run, sample, packed))
+        if not watched and not (run.program.ops and math.prod(_size_of(sample)) >= _LARGE):
             return None
-        given = pixels_of(sample) if file is None else file if file.held is None else file.held
-        call = Call(program, given, self._key, self._name if file is None else file.path)
-        self._key += 1
-        later = watched and held.trusted and (not may_be_caught(_FETCH) or held.has_fitted(run, _size_of(sample)))
-        if later:
-            if self._sends and file is not None and given is file:
-                call.packed = held.packed(run, start, Kind(file.channels))
-            self.filling.add(call)
-            result = placeholder(program)
-        elif (result := self._at_once(call)) is None:
-            return None
-        else:
+        if (result := self._at_once(self._call(run, sample, None))) is not None:
             held.note_fit(run, _size_of(sample))
-        if watched:
-            self._idle, self.watched[id(result)] = 0, (result, held, call if later else None)
-            self._on_trial += [] if held.trusted else [(result, held)]
+            if watched:
+                self._idle, self.watched[id(result)] = 0, (result, held, None)
+                self._on_trial += [] if held.trusted else [(result, held)]
+        return result
+
+    def _may_wait(self, held: Held, run: Run, sample: Any) -> bool:
+        """Whether these steps cannot fail on this image, or nobody could catch it if they did."""
+        size = file.known_size if (file := file_of(sample)) else _size_of(sample)
+        if size and held.has_fitted(run, size):
+            return True
+        return not may_be_caught(_FETCH) or held.has_fitted(run, _size_of(sample))
+
+    def _call(self, run: Run, sample: Any, packed: bytes | None) -> Call:
+        self._key += 1
+        if (file := file_of(sample)) is None:
+            return Call(run.program, pixels_of(sample), self._key, self._name)
+        return Call(run.program, file if file.held is None else pixels_of(file.held), self._key, file.path, packed)
+
+    def _put_off(self, held: Held, call: Call) -> Tensor:
+        self.filling.add(call)
+        result = placeholder(call.program)
+        self._idle, self.watched[id(result)] = 0, (result, held, call)
         return result
 
     def _at_once(self, call: Call) -> Any:
@@ -216,6 +248,7 @@ class Session:
 
     def _touched(self, tensor: Tensor) -> None:
         self._touched_ones.add(held := self.watched[id(tensor)][1])
+        self._routines.pop(id(held.pipeline), None)
         self.make_real([one for one, its, _ in self.watched.values() if its is held])
 
     def call_of(self, tensor: Tensor) -> Call | None:

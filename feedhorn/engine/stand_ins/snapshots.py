@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from feedhorn.datasets.albumentations_calls import is_albumentations
 from feedhorn.engine.pipeline.held_pipelines import is_pipeline
@@ -12,6 +12,8 @@ from feedhorn.engine.pipeline.wrapper_probe import look_through
 
 # What an Albumentations object changes when it is called or reseeded.
 _PASSING = ("params", "random_generator", "py_random")
+# A module's tables that have no bearing on its result.
+_IDLE = [name for name in vars(nn.Module()) if "hook" in name and name not in ("_forward_hooks", "_forward_pre_hooks")]
 _MOST_VALUES = 1024
 
 
@@ -27,6 +29,8 @@ class Snapshot:
         things = [graph.objects[key] for key in graph.links]
         theirs = [vars(thing) for thing in things if is_albumentations(thing)]
         passing = {id(own.get(name)) for own in theirs for name in _PASSING}
+        modules = [vars(thing) for thing in things if isinstance(thing, nn.Module)]
+        passing |= {id(own[name]) for own in modules for name in _IDLE if name in own}
         things = [thing for thing in things if id(thing) not in passing and not isinstance(thing, type)]
         self._live: list[Any] = [thing for thing in things if isinstance(thing, dict | list)]
         self._live += [vars(thing) for thing in things if hasattr(thing, "__dict__") and not isinstance(thing, dict)]
@@ -40,7 +44,7 @@ class Snapshot:
         for live, saved in self._theirs:
             saved.update((name, live[name]) for name in _PASSING if name in live)
         try:
-            return self._live == self._saved and self._contents == [array.tobytes() for array in self._arrays]
+            return self._live == self._saved and self._contents == list(map(np.ndarray.tobytes, self._arrays))
         except (ValueError, RuntimeError):  # An array has been replaced, and will not say whether it is equal.
             return False
 
