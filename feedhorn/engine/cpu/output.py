@@ -19,14 +19,21 @@ from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW
 # Each channel's scale and offset, in the result's type.
 Conversion = tuple[NDArray[Any], NDArray[Any]]
 Share = Callable[[Callable[[slice], object], int], object]
+# Makes an unwritten, contiguous tensor of a shape and a type.
+Memory = Callable[[tuple[int, ...], torch.dtype], Tensor]
+
+
+def pinned(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    # torch's allocator knows when a copy from the buffer has finished; the pool would not.
+    return torch.empty(shape, dtype=dtype, pin_memory=True)
 
 
 class Stack:
     """Images of one size as (N, C, H, W) tensors. What has not been written is written as it is asked for, in order."""
 
-    def __init__(self, images: Images, conversion: Conversion, pin: bool, at_once: int) -> None:
+    def __init__(self, images: Images, conversion: Conversion, memory: Memory | None, at_once: int) -> None:
         self._convert: Callable[..., None] | None = move.stack.bind(images, *conversion)
-        self._slots, self._buffers, self._pin, self._at_once = images.slots, images.buffers, pin, at_once
+        self._slots, self._buffers, self._memory, self._at_once = images.slots, images.buffers, memory, at_once
         self._shape, self._dtype = (images.channels, *images.table[0, SIZE].tolist()), conversion[0].dtype
         self._image_bytes = math.prod(self._shape) * self._dtype.itemsize
         self._start = self._stop = 0
@@ -35,18 +42,19 @@ class Stack:
     def __getitem__(self, rows: slice) -> Tensor:
         if rows.stop > self._stop:
             self.write(rows.start)
+        if self._memory and rows.stop - rows.start == len(self._written):
+            return self._written  # type: ignore[no-any-return]
         part = self._written[rows.start - self._start : rows.stop - self._start]
         # An array's slice gets a storage of its own size, so it saves as itself.
-        return part if self._pin else torch.from_numpy(part)
+        return part if self._memory else torch.from_numpy(part)
 
     def write(self, start: int, share: Share | None = None) -> None:
         """`share(work, count)` may call `work` for slices of the images side by side."""
         convert, count = self._convert, min(self._at_once, len(self._slots) - start)
         assert convert is not None, "Every image has been written."
         self._start, self._stop, self._written = start, start + self._at_once, None
-        if self._pin:
-            # torch's allocator knows when a copy from the buffer has finished; the pool would not.
-            self._written = torch.empty(count, *self._shape, dtype=getattr(torch, self._dtype.name), pin_memory=True)
+        if self._memory:
+            self._written = self._memory((count, *self._shape), getattr(torch, self._dtype.name))
             batch = self._written.numpy()
         else:
             memory, _ = self._buffers.take(count * self._image_bytes)
@@ -60,7 +68,7 @@ class Stack:
 
     def written(self) -> Images:
         """What the last `write` wrote, for steps that work on it in place."""
-        batch = self._written.numpy() if self._pin else self._written
+        batch = self._written.numpy() if self._memory else self._written
         return Images.of_batch(batch, self._slots[self._start : self._stop], self._buffers)
 
 

@@ -15,6 +15,7 @@ from feedhorn.engine.cache.tiles import tiles_for
 from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.image_table import GeometryError
 from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.cpu.output import pinned
 from feedhorn.engine.loader.bad_samples import Guard
 from feedhorn.engine.loader.collation import collate_samples, finish_batch
 from feedhorn.engine.loader.item_maker import ItemMaker
@@ -58,14 +59,14 @@ class BatchMaker:
         self.items: ItemMaker | None = None
         forks = self.workers.share_memory
         if route.plan is None:
-            self.items = ItemMaker(dataset, route, options, buffers, self.threads, self.guard, self.code, forks)
+            self.items = ItemMaker(dataset, route, options, buffers, self.threads, self.guard, self.code)
             return
         assert isinstance(route.source, Arrays | Files) and route.rows is not None
         self._target_transform = getattr(route.base, "target_transform", None)
         self._own = OwnCode(route.base.transform)
         # Samples that are collated afterwards would be pinned for nothing.
         pin = options.pin_memory and not self.workers.processes and options.collate_fn is None
-        self._render = Renderer(route.plan, seed, buffers, pin, self.threads)
+        self._render = Renderer(route.plan, seed, buffers, pinned if pin else None, self.threads)
         cache = options.cache
         if cache and self.workers.processes and not (forks or cache.folder):
             cache = None

@@ -14,6 +14,7 @@ from torchvision.datasets.folder import default_loader
 from feedhorn.datasets import ImageFiles, UnreadableImageError, load_image
 from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.draws import mix
+from feedhorn.engine.cpu.output import Memory, pinned
 from feedhorn.engine.loader.bad_samples import Guard
 from feedhorn.engine.loader.collation import collate_samples
 from feedhorn.engine.loader.options import Options
@@ -47,7 +48,7 @@ class _Columns:
 
     session: Session
     plain: Stacker
-    pin: bool
+    memory: Memory | None
     skeleton: _Skeleton | None
 
     def stack(self, tensors: Sequence[Tensor]) -> Tensor:
@@ -63,7 +64,7 @@ class _Columns:
         files = [call.given for call in calls if call.packed and isinstance(call.given, File)]
         if self.skeleton is None or len(files) < len(calls):
             self.session.filling.begin(self.session.filling.calls)
-            return self.plain.post(self.session.filling.stacked(calls, self.pin))
+            return self.session.filling.stacked(calls, self.memory)
         rows = [(file.reading, file.path, file.stamp, call.key) for file, call in zip(files, calls, strict=True)]
         self.skeleton.columns.append((column := placeholder(), calls[0].packed or b"", rows))
         return column
@@ -82,11 +83,10 @@ class ItemMaker:
         threads: Threads,
         guard: Guard,
         seeded: SeededCode,
-        forks: bool,
     ) -> None:
         self._dataset, self._route, self._options, self._buffers = dataset, route, options, buffers
         self._threads, self._guard, self._seeded = threads, guard, seeded
-        self.code, self._shelf = OwnCode(dataset), Shelf(options, buffers, guard.size, forks)
+        self.code, self._shelf = OwnCode(dataset), Shelf(options, buffers, guard.size)
         self._held = {id(pipeline): Held(pipeline) for pipeline in self.code.pipelines}
         self._new_filling = partial(Filling, mix(seeded.seed, "stand-ins"), buffers, threads)
         self._unpacked = cache(unpacked)
@@ -96,9 +96,9 @@ class ItemMaker:
     def prepare_to_fork(self, warm_kernels: bool) -> None:
         things = list(self.code.graph.objects.values())
         if any(thing is load_image or isinstance(thing, ImageFiles) for thing in things):
-            self._shelf.open(USUAL)
+            self._shelf.share(USUAL)
         if any(thing is default_loader for thing in things):
-            self._shelf.open(TORCHVISION)
+            self._shelf.share(TORCHVISION)
         for pipeline in self.code.pipelines if warm_kernels else ():
             warm(make_plan(pipeline, 3), self._buffers)
 
@@ -114,9 +114,9 @@ class ItemMaker:
             samples, indices = self._samples(job, session)
         if not by_default:
             session.make_real()
-        pin = options.pin_memory and not in_worker
+        memory = mailbox.reserve if mailbox else pinned if options.pin_memory and not in_worker else None
         with nullcontext() if by_default else self._seeded.running(key, "collate"):
-            columns = _Columns(session, mailbox or Pooled(self._buffers), pin, skeleton)
+            columns = _Columns(session, mailbox or Pooled(self._buffers), memory, skeleton)
             name = partial(self._route.name_at, indices)
             batch = collate_samples(samples, options, name, columns) if len(indices) else None
         del samples
@@ -170,7 +170,7 @@ class ItemMaker:
             filling.add(call)
         filling.begin(filling.calls)
         for (column, _, _), calls in zip(skeleton.columns, columns, strict=True):
-            swap_in(column, filling.stacked(calls, self._options.pin_memory))
+            swap_in(column, filling.stacked(calls, pinned if self._options.pin_memory else None))
         return collated._replace(batch=skeleton.batch)
 
 

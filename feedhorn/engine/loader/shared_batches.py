@@ -4,6 +4,7 @@ torch makes new shared memory for every batch. That takes longer than decoding i
 whose /dev/shm is small.
 """
 
+import math
 import mmap
 import os
 import weakref
@@ -83,13 +84,18 @@ class Mailbox:
         return self._send([tensor], tuple(tensor.shape)) if _are_plain([tensor]) else tensor
 
     def _send(self, tensors: Sequence[Tensor], shape: tuple[int, ...]) -> Tensor:
-        dtype, count = tensors[0].dtype, len(tensors) * tensors[0].numel()
-        start, size = self._used, count * dtype.itemsize
+        letter = self.reserve(shape, tensors[0].dtype)
+        _stack_in(letter.as_subclass(Tensor), tensors)
+        return letter
+
+    def reserve(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        """An unwritten tensor, whose content reaches the caller without being pickled."""
+        start, size = self._used, math.prod(shape) * dtype.itemsize
         self._used += -(-size // 64) * 64
         if self._used > len(self._map):
             os.ftruncate(self._file, self._used)
             self._map = mmap.mmap(self._file, self._used)
-        place = _stack_in(torch.frombuffer(self._map, dtype=dtype, count=count, offset=start), tensors)
+        place = torch.frombuffer(self._map, dtype=dtype, count=math.prod(shape), offset=start)
         letter = place.view(shape).as_subclass(_Letter)
         letter.receipt = self._file, start, size, shape, dtype
         return letter
@@ -104,6 +110,7 @@ class Mailbox:
 
 class _Letter(Tensor):
     receipt: tuple[Any, ...]
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _collect, self.receipt

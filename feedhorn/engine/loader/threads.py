@@ -69,7 +69,7 @@ class Threads:
             while not ended and len(pending) < count:
                 try:
                     call = partial(work, next(items))
-                    pending.append(self._pool.submit(call).result if self._pool else call)
+                    pending.append(self._pool.submit(call).result if self._pool and depth() else call)
                 except StopIteration:
                     ended = True
                 except Exception as error:

@@ -94,15 +94,16 @@ def _named(step: Step) -> str:
 def _opened(transform: Any, start: Program) -> list[Step]:
     """The steps of a pipeline, with each wrapper that only passes the image on replaced by what it holds."""
     steps: list[Step] = []
-    waiting, program = flatten(transform)[::-1], start
-    known = True  # Whether every step so far is in `program`.
+    waiting = flatten(transform)[::-1]
     while waiting:
-        if (inner := inside(step := waiting.pop(), program if known else None)) is not None:
+        step, inner = waiting.pop(), None
+        if look_through(step) or look_through(step, 1):
+            before = longest_run(steps, 0, start)
+            inner = inside(step, before.program if before.stop == len(steps) else None)
+        if inner is None:
+            steps.append(step)
+        else:
             waiting += inner[::-1]
-            continue
-        steps.append(step)
-        if known:
-            program, known = (run := longest_run([step], 0, program)).program, run.stop == 1
     return steps
 
 
@@ -121,14 +122,14 @@ def _views(step: Step, head: Program) -> Views | None:
 
 def make_plan(transform: Any, channels: int) -> Plan:
     steps = _opened(transform, Program(channels))
-    head, count, _ = longest_run(steps[:-1], 0, Program(channels))
-    several = _views(steps[-1], head) if steps and count == len(steps) - 1 and not head.erasures else None
+    view = _view(steps, Program(channels))
+    head = view.program
+    several = _views(steps[-1], head) if len(view.steps) == 1 and not head.erasures else None
     if several:
         start, ops = replace(head, ops=()), head.ops
-        made = {key: _view(_opened(view, start), start) for key, view in {id(p): p for p in several.pipelines}.items()}
-        views = [made[id(view)] for view in several.pipelines]
+        made = {key: _view(_opened(one, start), start) for key, one in {id(p): p for p in several.pipelines}.items()}
+        views = [made[id(one)] for one in several.pipelines]
     else:
-        view = _view(steps, Program(channels))
         views, ops = [replace(view, program=replace(view.program, ops=()))], view.program.ops
     cached = tuple(takewhile(lambda op: op.cacheable, ops))
     return Plan(cached, ops[len(cached) :], views, several and several.container, steps[:-1] if several else ())

@@ -13,7 +13,7 @@ from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.draws import Draws, mix
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.cpu.output import Stack
+from feedhorn.engine.cpu.output import Memory, Stack
 from feedhorn.engine.loader.threads import Task, Threads, results_of
 from feedhorn.engine.loader.work_units import Job
 from feedhorn.engine.pipeline.chains import Pixels, Run, images_of, pixels_of
@@ -46,11 +46,11 @@ class _Resumed(NamedTuple):
     result: Any
 
 
-def finished(images: Images, program: Program, rng: Draws, pin: bool, threads: Threads, ways: int) -> Any:
+def finished(images: Images, program: Program, rng: Draws, memory: Memory | None, threads: Threads, ways: int) -> Any:
     """What a program returns, once its operations have run: a `Stack` where that can be, or else a list."""
     if not _stackable(images, program):
         return program.samples(images, rng)
-    stack = Stack(images, program.conversion(), pin, len(images))
+    stack = Stack(images, program.conversion(), memory, len(images))
     stack.write(0, partial(threads.share, ways=min(ways, _bytes(images, program) // (4 * SHARE_BYTES))))
     run(stack.written(), program.erasures, rng)
     return stack
@@ -76,7 +76,7 @@ def warm(plan: Plan, buffers: Buffers) -> None:
                     [np.zeros((256, 256, program.channels), np.uint8)] * len(slots), slots, buffers
                 )
                 run(images, program.ops, Draws(slots, 0))
-                finished(images.own(), program, Draws(slots, 0), False, Threads(), 1)
+                finished(images.own(), program, Draws(slots, 0), None, Threads(), 1)
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Renderer:
     plan: Plan
     seed: int
     buffers: Buffers
-    pin: bool
+    memory: Memory | None  # Where batches are written, if not in `buffers`.
     threads: Threads = field(default_factory=Threads)
 
     def __call__(self, job: Job, tiles: Tiles, ways: int = 1) -> tuple[Ints, list[Any]]:
@@ -174,7 +174,7 @@ class Renderer:
             images = images.select(np.argsort(images.slots))
             program, rng = group[0].run.program, self._draws(job, images.slots, view, "last erase")
             if len(groups) == 1 and not samples and not program.wrapped:
-                return finished(images, program, rng, self.pin, self.threads, self.threads.number)
+                return finished(images, program, rng, self.memory, self.threads, self.threads.number)
             samples.update(zip(images.slots.tolist(), program.samples(images, rng), strict=True))
         return [samples[slot] for slot in sorted(samples)]
 
@@ -197,6 +197,6 @@ class Renderer:
             # Written as they are handed over, small batches go to memory that is still warm.
             longest = int(np.diff(job.bounds).max())
             if batches := _WARM_BYTES * len(images) // (size * longest):
-                return Stack(images, program.conversion(), self.pin, batches * longest)
+                return Stack(images, program.conversion(), self.memory, batches * longest)
         job.cost += size
-        return finished(images, program, self._draws(job, slots, number, "erase"), self.pin, self.threads, ways)
+        return finished(images, program, self._draws(job, slots, number, "erase"), self.memory, self.threads, ways)

@@ -24,7 +24,7 @@ from feedhorn.engine.pipeline.held_pipelines import is_pipeline
 from feedhorn.engine.pipeline.interception import intercepting
 from feedhorn.engine.pipeline.object_graph import instructions, is_users
 from feedhorn.engine.pipeline.readers.meaning import Step
-from feedhorn.engine.pipeline.readers.registry import is_altered, meaning_of
+from feedhorn.engine.pipeline.readers.registry import is_altered, registration
 from feedhorn.transforms.composing import Steps
 
 _BUILTINS = {"range", "list", "tuple", "zip", "enumerate", "isinstance"}
@@ -202,7 +202,7 @@ def look_through(step: Step, channels: int = 3) -> Passed | None:
     """What a step of the user's stands for, given an image with these channels. None unless that is certain."""
     if type(step) is v1.Lambda or (type(step) is v2.Lambda and step.types == (object,) and not is_altered(step)):
         step = step.lambd
-    if meaning_of(step) is not None or channels not in (1, 3):
+    if registration(step) is not None or channels not in (1, 3):
         return None
     try:
         return _try(step, _Reading.of(step), _Trial(channels))

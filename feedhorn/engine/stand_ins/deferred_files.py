@@ -41,7 +41,7 @@ class _Record:
     """For each path, the stamp of the file when it was read, and its height and width. Forked workers share it."""
 
     def __init__(self, expected: int) -> None:
-        self.paths = GrowingPaths(expected)
+        self.paths, self.shared = GrowingPaths(expected), False
         self.read = np.frombuffer(mmap.mmap(-1, 24 * self.paths.capacity), np.int64).reshape(-1, 3)
 
 
@@ -77,12 +77,15 @@ class File:
 
     def size(self) -> tuple[int, int]:
         """Height and width."""
-        return self.known_size or self.pixels().shape[:2]  # type: ignore[return-value]
+        if self.known_size is None:
+            self.pixels()
+        assert self.known_size is not None
+        return self.known_size
 
-    def pixels(self) -> NDArray[np.uint8]:
+    def pixels(self, cached: bool = True) -> NDArray[np.uint8]:
         if self.held is None:
             try:
-                (tile,) = self.shelf.tiles([self])
+                (tile,) = self.shelf.tiles([self], cached)
             except Exception as error:
                 # The user's code may catch this here, though it could not have where it called `load_image`.
                 if self.failures is not None:
@@ -101,30 +104,35 @@ class File:
 class Shelf:
     """One pass's way to the files."""
 
-    def __init__(self, options: Options, buffers: Buffers, expected: int, forks: bool) -> None:
-        self._options, self._buffers, self._expected, self._forks = options, buffers, expected, forks
+    def __init__(self, options: Options, buffers: Buffers, expected: int) -> None:
+        self._options, self._buffers, self._expected = options, buffers, expected
         self._records = _records.setdefault(options.cache or buffers, {})
-        self._opened: dict[Reading, tuple[_Record, Tiles]] = {}
+        self._opened: dict[tuple[Reading, bool, bool], Tiles] = {}
         self._began = time.time_ns() - _TICK_NS
 
-    def open(self, reading: Reading) -> tuple[_Record, Tiles]:
-        """What is opened before a fork is shared with the workers."""
-        if reading not in self._opened:
-            options, name = self._options, (self._options.split, reading)
-            # A store that a worker made for itself would be gone with it, and its memory would be counted by nobody.
-            cache = options.cache if name in self._records or get_worker_info() is None else None
-            record = self._records.get(name) or _Record(self._expected)
-            if get_worker_info() is None:
-                self._records[name] = record
-            source = files.from_paths(record.paths, **dict(reading))
+    def _record(self, reading: Reading) -> _Record:
+        name = self._options.split, reading
+        return self._records.get(name) or self._records.setdefault(name, _Record(self._expected))
+
+    def share(self, reading: Reading) -> None:
+        """Before a fork, open a store for the pixels that the workers need themselves."""
+        self._record(reading).shared = True
+        self._tiles(reading, shared=True)
+
+    def _tiles(self, reading: Reading, shared: bool = False, cached: bool = True) -> Tiles:
+        """The caller has a store of its own, since memory that is not shared is quicker to read."""
+        if (reading, shared, cached) not in self._opened:
+            options, source = self._options, files.from_paths(self._record(reading).paths, **dict(reading))
             if reading == TORCHVISION:
                 source = replace(source, decode=files.as_torchvision_reads, recipe="torchvision under ")
             # The user's code may ask for the size, so nothing is decoded at a reduced scale.
             source, plan = replace(source, decode_reduced=None), make_plan(Steps([]), source.channels)
             guard = Guard(self._expected, lambda _: None, 0, options.split == "predict")
-            arguments = source, None, plan, self._buffers, guard, cache, name
-            self._opened[reading] = record, tiles_for(*arguments, forks=self._forks, local_ranks=options.local_ranks)
-        return self._opened[reading]
+            cache, name = options.cache if cached else None, (options.split, reading, shared)
+            self._opened[reading, shared, cached] = tiles_for(
+                source, None, plan, self._buffers, guard, cache, name, forks=shared, local_ranks=options.local_ranks
+            )
+        return self._opened[reading, shared, cached]
 
     def file(self, path: Any, reading: Reading) -> File | None:
         """None for a file that must be read at once: it may be a scratch file, which is written for each sample."""
@@ -137,7 +145,7 @@ class Shelf:
             return None
         name = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
         stamp = abs(hash((status.st_mtime_ns, status.st_size, status.st_ino))) or 1
-        record = self.open(reading)[0]
+        record = self._record(reading)
         row = int(record.paths.rows([name])[0])
         read, height, width = record.read[row].tolist() if row < len(record.read) else (0, 0, 0)
         if read not in (0, stamp):
@@ -145,13 +153,18 @@ class Shelf:
             return None
         return File(self, reading, name, stamp, known_size=(height, width) if read else None)
 
-    def tiles(self, wanted: Sequence[File]) -> Iterator[Images]:
+    def tiles(self, wanted: Sequence[File], cached: bool = True) -> Iterator[Images]:
         """The images of files that are read in one way. A slot is a place in `wanted`."""
-        record, tiles = self.open(wanted[0].reading)
+        record, in_worker, cache = self._record(wanted[0].reading), get_worker_info() is not None, self._options.cache
+        # A store that a worker made for itself would be gone with it.
+        cached = cached and bool(cache and (cache.folder or record.shared or not in_worker))
+        tiles = self._tiles(wanted[0].reading, in_worker and record.shared, cached)
         rows, stamps = record.paths.rows([file.path for file in wanted]), np.array([file.stamp for file in wanted])
         for tile in tiles(Job(rows.copy(), rows, [0, len(rows)])):
             listed = rows[tile.slots] < len(record.read)
             slots = tile.slots[listed]
             record.read[rows[slots], 1:] = tile.sizes[listed]
             record.read[rows[slots], 0] = stamps[slots]
+            for slot, (height, width) in zip(tile.slots.tolist(), tile.sizes.tolist(), strict=True):
+                wanted[slot].known_size = height, width
             yield tile

@@ -13,6 +13,7 @@ from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.draws import Draws, mix
 from feedhorn.engine.cpu.image_table import GeometryError, Images
 from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.cpu.output import Memory
 from feedhorn.engine.loader.collation import unequal_shapes
 from feedhorn.engine.loader.threads import Task, Threads, results_of
 from feedhorn.engine.pipeline.chains import Pixels, images_of
@@ -130,14 +131,14 @@ class Filling:
             found.update(zip(group, group[0].program.samples(*self._images(group)), strict=True))
         return [found[call] for call in calls]
 
-    def stacked(self, calls: Sequence[Call], pin: bool) -> Tensor:
+    def stacked(self, calls: Sequence[Call], memory: Memory | None) -> Tensor:
         """The results of calls with one program, as a batch."""
         images, rng = self._images(calls)
         sizes = images.sizes
         if odd := int((sizes != sizes[0]).any(axis=1).argmax()):
             first, other = ((images.channels, *size) for size in sizes[[0, odd]].tolist())
             raise unequal_shapes(str(calls[0]), first, str(calls[odd]), other)
-        stack = finished(images, calls[0].program, rng, pin, self._threads, self._threads.number)
+        stack = finished(images, calls[0].program, rng, memory, self._threads, self._threads.number)
         return stack[0 : len(calls)]  # type: ignore[no-any-return]
 
     def finish(self) -> None:

@@ -8,6 +8,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -140,7 +141,8 @@ class Session:
         file = self._shelf.file(path, way)
         if file is not None and file.known_size is None and (self._skips or may_be_caught(_FETCH)):
             try:
-                file.pixels()  # A failure must happen here, where it can be dealt with.
+                # A failure must happen here, where it can be dealt with. In later epochs the caller may read it.
+                file.pixels(cached=not self._sends)
             except OSError:
                 file = None
         if file is None:
@@ -199,19 +201,27 @@ class Session:
         watched = self._watching and held not in self._touched_ones
         watched = watched and run.stop == len(held.chain.steps) and run.program.form.is_tensor
         if watched and held.trusted and self._may_wait(held, run, sample):
-            file = file_of(sample)
-            packed = held.packed(run, start, Kind(file.channels)) if self._sends and file else None
+            call = self._call(run, sample, self._packed(held, run, start, sample))
             if start == 0 and (likeness := _likeness(sample)):
-                self._routines[id(held.pipeline)] = likeness, held, run, packed
-            return self._put_off(held, self._call(run, sample, packed))
+                self._routines[id(held.pipeline)] = likeness, held, run, call.packed
+            return self._put_off(held, call)
         if not watched and not (run.program.ops and math.prod(_size_of(sample)) >= _LARGE):
             return None
-        if (result := self._at_once(self._call(run, sample, None))) is not None:
-            held.note_fit(run, _size_of(sample))
-            if watched:
-                self._idle, self.watched[id(result)] = 0, (result, held, None)
-                self._on_trial += [] if held.trusted else [(result, held)]
+        call = self._call(run, sample, self._packed(held, run, start, sample))
+        if (result := self._at_once(replace(call))) is None:
+            return None
+        held.note_fit(run, _size_of(sample))
+        if watched:
+            self._idle, self.watched[id(result)] = 0, (result, held, None if held.trusted else call)
+        if watched and not held.trusted:
+            # Made again with the rest of its batch, which then needs no stacking.
+            self.filling.add(call)
+            self._on_trial.append((result, held))
         return result
+
+    def _packed(self, held: Held, run: Run, start: int, sample: Any) -> bytes | None:
+        file = file_of(sample) if self._sends else None
+        return held.packed(run, start, Kind(file.channels)) if file else None
 
     def _may_wait(self, held: Held, run: Run, sample: Any) -> bool:
         """Whether these steps cannot fail on this image, or nobody could catch it if they did."""
@@ -263,7 +273,8 @@ class Session:
 
     def _fill(self, placeholders: dict[Call, Tensor]) -> None:
         with torch._C.DisableTorchFunction():
-            for tensor, value in zip(placeholders.values(), self.filling.values(list(placeholders)), strict=True):
+            empty = {call: tensor for call, tensor in placeholders.items() if tensor.is_meta}
+            for tensor, value in zip(empty.values(), self.filling.values(list(empty)), strict=True):
                 swap_in(tensor, value)
 
     def settle(self) -> None:
