@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import time
+import weakref
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -200,6 +201,16 @@ def test_a_result_that_slips_away_in_some_samples_only_is_an_error():
         list(DataLoader(dataset, 4))
 
 
+def test_inference_mode_and_a_weak_reference_change_nothing():
+    def get(self, i):
+        self.calls.append(weakref.ref(x := self.steps(picture(i))))
+        return self.calls[-1]() + 1 if i % 3 == 2 else x
+
+    with torch.inference_mode():
+        assert_as_torch(lambda: dataset_of(get))
+        assert_as_torch(lambda: dataset_of(memoised))
+
+
 def test_a_memo_does_not_share_memory_with_its_batch():
     dataset = dataset_of(memoised)
     for images, _ in DataLoader(dataset, 4):
@@ -276,7 +287,7 @@ def test_other_inputs_and_libraries_are_fused(stacked):
     for get, pipeline in cases:
         stacked.clear()
         assert_as_torch(lambda: dataset_of(get, pipeline), epochs=1)  # noqa: B023
-        assert stacked == [4, 4]
+        assert stacked == [4, 4, 4]
 
 
 @dataclass
@@ -303,7 +314,7 @@ def test_getitems_is_called_with_the_whole_batch(stacked):
             return [(self.steps(picture(i)), len(indices)) for i in indices]
 
     assert_as_torch(lambda: Subset(Batchwise(), range(11, -1, -1)), epochs=1)
-    assert stacked == [4, 4]
+    assert stacked == [4, 4, 4]
 
 
 def loading(self, i):
@@ -343,7 +354,8 @@ def test_batches_are_the_same_for_any_threads_workers_and_cache(get, paths):
 def test_load_image_gets_the_cache(get, workers, paths, decoded, stacked):
     loader = DataLoader(dataset_of(get, paths=paths), 2, num_workers=workers)
     expected = list(TorchLoader(dataset_of(get, paths=paths), 2))
-    assert_same(list(loader), expected)
+    for _ in range(2):
+        assert_same(list(loader), expected)
     decoded.clear(), stacked.clear()
     assert_same(list(loader), expected)
     assert not decoded

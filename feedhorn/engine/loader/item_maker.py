@@ -152,7 +152,10 @@ class ItemMaker:
 
         def received(collated: Collated) -> Collated:
             nonlocal depth
-            depth = min(self._threads.number + 1, 4) if isinstance(collated.batch, _Skeleton) else 0
+            columns = collated.batch.columns if isinstance(collated.batch, _Skeleton) else []
+            for _, packed, _ in columns:
+                self._unpacked(packed)  # Here, since reading a wrapper borrows the global generators.
+            depth = min(self._threads.number + 1, 4) if columns else 0
             return collated
 
         return self._threads.ahead(self._fill, map(received, results), lambda: depth)

@@ -23,6 +23,7 @@ class Processes:
         # torch deals jobs out in turn, with this many under way. So a mailbox has one worker, and one job at a time.
         mailboxes = [Mailbox(maker.buffers) if workers.share_memory else None for _ in range(prefetch * number)]
         self._orders, self._passes = _Orders(), 0
+        self._iterator: Any = None
         self._loader = _QuietLoader(
             _Work(maker, mailboxes, options.worker_init_fn),
             batch_size=None,
@@ -33,7 +34,7 @@ class Processes:
             pin_memory=options.pin_memory,
             timeout=options.timeout,
             worker_init_fn=_start,
-            persistent_workers=True,
+            persistent_workers=options.persistent_workers,
             multiprocessing_context=workers.start_method,
             generator=torch.Generator().manual_seed(maker.seed),  # Or it would draw from the caller's.
         )
@@ -42,11 +43,11 @@ class Processes:
         """The result of each job, in order."""
         self._passes += 1
         self._orders.waiting = ((number, self._passes, seed, job) for number, job in enumerate(jobs))
-        return iter(self._loader)
+        self._iterator = iter(self._loader)
+        return self._iterator  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        iterator: Any = self._loader._iterator
-        self._loader._iterator = None
+        iterator, self._iterator = self._iterator, None
         if iterator is not None:
             iterator._shutdown_workers()
 

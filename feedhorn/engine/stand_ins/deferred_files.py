@@ -3,6 +3,7 @@
 import mmap
 import os
 import stat
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -108,7 +109,7 @@ class Shelf:
         self._options, self._buffers, self._expected = options, buffers, expected
         self._records = _records.setdefault(options.cache or buffers, {})
         self._opened: dict[tuple[Reading, bool, bool], Tiles] = {}
-        self._began = time.time_ns() - _TICK_NS
+        self._began, self._opening = time.time_ns() - _TICK_NS, threading.Lock()
 
     def _record(self, reading: Reading) -> _Record:
         name = self._options.split, reading
@@ -158,7 +159,8 @@ class Shelf:
         record, in_worker, cache = self._record(wanted[0].reading), get_worker_info() is not None, self._options.cache
         # A store that a worker made for itself would be gone with it.
         cached = cached and bool(cache and (cache.folder or record.shared or not in_worker))
-        tiles = self._tiles(wanted[0].reading, in_worker and record.shared, cached)
+        with self._opening:
+            tiles = self._tiles(wanted[0].reading, in_worker and record.shared, cached)
         rows, stamps = record.paths.rows([file.path for file in wanted]), np.array([file.stamp for file in wanted])
         for tile in tiles(Job(rows.copy(), rows, [0, len(rows)])):
             listed = rows[tile.slots] < len(record.read)

@@ -114,7 +114,7 @@ class Session:
             self.make_real()
             self._mode.close()
             self._watching, self._routines = False, {}
-        self._key, self._name, self._on_trial = key << 16, index, []
+        self._key, self._name, self._on_trial = key % (1 << 46) << 16, index, []
         self._idle += 1
         item = get(index)
         if self._failures:
