@@ -16,6 +16,7 @@ from feedhorn.engine.pipeline.evaluation_recipe import (
     augmented,
     evaluation_recipe,
     levels_of,
+    shaping,
     without_augmentation,
 )
 from feedhorn.engine.pipeline.fused_steps import Program
@@ -277,3 +278,14 @@ def test_wrappers_and_conversions_of_mode_are_seen_through(convert, mode):
     views = for_preprocessor(Twice(recipe), PREPROCESSOR, True)(image)
     assert type(views) is tuple and views[1].dtype == torch.uint8
     torch.testing.assert_close(PREPROCESSOR.normalize(torch.stack(views)), torch.stack([expected] * 2))
+
+
+def test_a_pipeline_that_is_all_the_users_own_gets_the_usual_line():
+    with pytest.raises(UnknownRecipe, match=r"val_transforms=Compose\(\[Resize\(size\), CenterCrop"):
+        without_augmentation(lambda image: T.ToTensor()(image) - 1)
+
+
+def test_statistics_are_taken_of_what_the_normalisation_receives():
+    steps = [T.RandomCrop(9), T.RandomHorizontalFlip(), T.ToTensor(), T.RandomInvert(1), NORMALIZE, T.RandomInvert(1)]
+    expected = T.Compose([T.CenterCrop(9), T.ToTensor(), T.RandomInvert(1)])
+    torch.testing.assert_close(T.Compose([*shaping(steps), T.ToTensor()])(PHOTO), expected(PHOTO))

@@ -21,6 +21,8 @@ from feedhorn.engine.pipeline.understanding import (
 from feedhorn.text import printable
 from feedhorn.transforms.composing import Steps
 
+_USUAL = "Compose([Resize(size), CenterCrop(size), ToTensor(), Normalize(mean, std)])"
+
 
 class UnknownRecipe(ValueError):
     """What evaluation should do with a pipeline would be a guess."""
@@ -33,10 +35,14 @@ def _unknown(transform: Step, cause: NotUnderstood) -> UnknownRecipe:
             found += in_evaluation(step)
         except NotUnderstood:
             found.append(step)
+    if any(map(meaning_of, found)):
+        advice, line = "take out any step that only augments", recipe_text(Steps(found))
+    else:
+        advice, line = "put in training's size and statistics", _USUAL
     return UnknownRecipe(
         "The evaluation transforms cannot be derived from the training transforms, because of the step "
-        f"{printable(step_name(cause.step))}: {cause.why}. Pass them yourself. Start from this line, and take out any "
-        f"step that only augments:\n    val_transforms={recipe_text(Steps(found))}"
+        f"{printable(step_name(cause.step))}: {cause.why}. Pass them yourself. Start from this line, and "
+        f"{advice}:\n    val_transforms={line}"
     )
 
 
@@ -95,9 +101,14 @@ def shaping(steps: Sequence[Step]) -> list[Step]:
     """The known steps that shape the image which gets normalised, with the chance taken out. They work on bytes."""
     found, steps = [], one_view(steps)
     for place, step in enumerate(steps):
-        # A colour step's thresholds are on the scale of its input.
-        on_floats = role_of(step) is Role.COLOUR and apparent_levels(steps[:place]).floats
-        if role_of(step) not in {Role.VIEWS, *SCALING} and (not on_floats or step_name(step) in ("Grayscale", "RGB")):
-            with suppress(NotUnderstood):
-                found += in_evaluation(step)
+        with suppress(NotUnderstood):
+            parts = [] if role_of(step) in {Role.VIEWS, *SCALING} else in_evaluation(step)
+            if (levels := apparent_levels(steps[:place])).floats:
+                # On bytes, a colour step does the same only if it worked on 0 to 1, and has no threshold on that scale.
+                parts = [
+                    part
+                    for part in parts
+                    if role_of(part) is not Role.COLOUR or (levels.spans(1) and not hasattr(part, "threshold"))
+                ]
+            found += parts
     return found

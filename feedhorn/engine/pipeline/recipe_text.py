@@ -17,9 +17,11 @@ def recipe_text(transform: Step) -> str:
     if len(steps) != 1 or steps[0] is not transform:
         prefix = "A." if steps and all(map(is_albumentations, steps)) else ""
         return f"{prefix}Compose({_value(steps)})"
-    if views := views_of(transform):
+    meaning = meaning_of(transform)
+    # Fixed views, such as FiveCrop's, are better known by their own name.
+    if meaning and meaning.evaluation is None and (views := views_of(transform)):
         return f"MultiView({_value(views.pipelines)})"
-    name = ("A." if is_albumentations(transform) and meaning_of(transform) else "") + printable(step_name(transform))
+    name = ("A." if is_albumentations(transform) and meaning else "") + printable(step_name(transform))
     try:
         return f"{name}({', '.join(_arguments(transform))})"
     except MISREAD:
