@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, models
 from torchvision import transforms as T
 
+from benchmarks import albumentations_recipes
 from benchmarks.data import Sources, list_photos
 from benchmarks.loaders import WORKERS
 from benchmarks.report import machine, table
@@ -30,6 +31,7 @@ class Recipe(NamedTuple):
     target: float
     # Fewer photos for the peer, which takes as long for each in any epoch. Whole batches for each of its workers.
     peer_photos: int = 768
+    processes: bool = False  # Whether some steps run per sample, so that feedhorn gets the peer's workers too.
 
 
 class Held:
@@ -81,6 +83,9 @@ RECIPES = {
     "lightly-simclr": Recipe(_lightly("SimCLRTransform"), 2, 256),
     "lightly-dino": Recipe(_lightly("DINOTransform"), 12, 256),
     "lightly-mae": Recipe(_lightly("MAETransform"), 2),
+    "albumentations-crop": Recipe(albumentations_recipes.crop, 2),
+    "albumentations-usual": Recipe(albumentations_recipes.usual, 6),
+    "albumentations-heavy": Recipe(albumentations_recipes.heavy, 2, 512, processes=True),
 }
 
 
@@ -146,9 +151,10 @@ def main() -> None:
             if name == "turboloader":
                 rows += _against_turboloader(folder, Path(scratch))
                 continue
-            build, target, peer_photos = RECIPES[name]
+            build, target, peer_photos, processes = RECIPES[name]
             theirs = _stock(build(), sources.stage("photos", peer_photos))
-            rows.append(_row(name, _ours(build(), folder), "torch", theirs, target))
+            options = {"num_workers": WORKERS, "persistent_workers": True} if processes else {}
+            rows.append(_row(name, _ours(build(), folder, **options), "torch", theirs, target))
     print(table(["Recipe", "feedhorn", "Peer", "Peer's speed", "Ratio", "Target", "Verdict"], rows))
     print(f"\nPhotos a second, in epochs after the first. {machine()}")
 

@@ -115,7 +115,9 @@ def _sample_run(
 
 
 @helper
-def _sample_row(framed: int, source: Ints, target: Ints, y: int, us: int, vs: int, channels: int, method: int) -> None:
+def _sample_row(
+    framed: int64, source: Ints, target: Ints, y: int, us: int64, vs: int64, channels: int, method: int
+) -> None:
     height, width, plane, length = source[HEIGHT], source[WIDTH], target[PLANE], target[WIDTH]
     for x in range(0, length, _RUN):
         u, v, end = us + 4 * x, vs + 4 * x, target[ADDRESS] + y * length + x
