@@ -81,8 +81,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     table = inspect.add_argument_group("for a table")
     table.add_argument("--image-dir", metavar="DIR", help="where its images are; by default, its own folder")
-    for column in ("path", "label", "split"):
-        table.add_argument(f"--{column}-column", metavar="NAME")
+    table.add_argument("--path-column", metavar="NAME")
+    table.add_argument("--label-column", nargs="+", metavar="NAME")
+    table.add_argument("--split-column", metavar="NAME")
+    table.add_argument("--task", choices=("multiclass", "multilabel", "regression"))
+    table.add_argument("--label-separator", metavar="TEXT", help="what is between the classes in one cell")
     inspect.set_defaults(run=_inspect)
     return parser
 
@@ -126,14 +129,17 @@ def _scan(path: str, classes: list[str] | None = None, **options: Any) -> tuple[
 
 
 def _read_table(arguments: argparse.Namespace) -> "Layout":
+    from feedhorn.datasets.file_finder import FileFinder
     from feedhorn.datasets.file_lists import layout_of
     from feedhorn.datasets.table_text import TextTable
     from feedhorn.datasets.tables import Columns, image_folder, read_listing
 
-    columns = Columns(arguments.path_column, arguments.label_column, arguments.split_column)
+    labels = arguments.label_column
+    labels = labels[0] if labels and len(labels) == 1 else labels
+    columns = Columns(arguments.path_column, labels, arguments.split_column, arguments.task, arguments.label_separator)
     table = TextTable(arguments.path, columns.named, arguments.encoding)
     images = image_folder(arguments.image_dir or os.path.dirname(arguments.path), arguments.encoding)
-    return layout_of(read_listing(table, images, columns), arguments.classes)
+    return layout_of(read_listing(table, FileFinder(images), columns), arguments.classes)
 
 
 def _demo(arguments: argparse.Namespace) -> int:
@@ -156,7 +162,13 @@ def _demo(arguments: argparse.Namespace) -> int:
 def _inspect(arguments: argparse.Namespace) -> int:
     if arguments.path.lower().endswith(_TABLES) and os.path.isfile(arguments.path):
         layout = _read_table(arguments)
-    elif arguments.image_dir or arguments.path_column or arguments.label_column or arguments.split_column:
+    elif (
+        arguments.image_dir
+        or arguments.path_column
+        or arguments.label_column
+        or arguments.split_column
+        or arguments.task
+    ):
         raise ValueError(f"--image-dir and the columns go with a table, and {arguments.path} is none.")
     else:
         layout, _ = _scan(

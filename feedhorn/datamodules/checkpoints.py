@@ -84,6 +84,8 @@ def state_of(module: "VisionDataModule") -> dict[str, Any]:
         "step": step_of(module),
         "classes": module._saved_classes or (own_classes(module) if trained else []),
         "evaluation": evaluation,
+        "reading": {"batch_format": module.batch_format}
+        | ({"channels": int(module.dims[0])} if module.dims and module.dims[0] in (1, 3) else {}),
         "trained_on": module._marks[1] if trained else "",
     }
     # A Trainer keeps the position itself.
@@ -96,7 +98,7 @@ def state_in(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
     return next(ours, None)
 
 
-def _check_format(state: dict[str, Any]) -> None:
+def check_format(state: dict[str, Any]) -> None:
     if state.get("format") not in (1, FORMAT):
         raise ValueError(f"The datamodule's state has format {state.get('format')}, not {FORMAT}: upgrade feedhorn.")
 
@@ -127,7 +129,7 @@ def _has_split(module: "VisionDataModule", saved: dict[str, str]) -> bool:
 
 def restore(module: "VisionDataModule", state: dict[str, Any]) -> None:
     """Go on with the run that saved `state`, or, for `load_from_checkpoint` on another folder, prepare to evaluate."""
-    _check_format(state)
+    check_format(state)
     if module._task is None:
         if lost := [name for name in state["unsaved_arguments"] if getattr(module, name, None) is None]:
             raise ValueError(f"A checkpoint cannot hold {', '.join(lost)}: pass these to load_from_checkpoint again.")
@@ -150,7 +152,7 @@ def restore(module: "VisionDataModule", state: dict[str, Any]) -> None:
 
 
 def evaluate_with(module: "VisionDataModule", state: dict[str, Any], same_folder: bool) -> None:
-    _check_format(state)
+    check_format(state)
     _adopt_classes(module, state)
     module._loaded = Loaded(state, same_folder)
 

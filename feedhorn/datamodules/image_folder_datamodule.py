@@ -4,30 +4,36 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from torch.utils.data import Subset
 from torchvision import transforms
 
+from feedhorn.datamodules import predictions
 from feedhorn.datamodules.attributes import Transform, derived
+from feedhorn.datamodules.checkpoints import plain_arguments
+from feedhorn.datamodules.folds_and_groups import by_folds, checked_groups, fold_numbers, folds_of
+from feedhorn.datamodules.given_tables import LayoutFinder, table_finder
+from feedhorn.datamodules.predictions import Checkpoint
 from feedhorn.datamodules.splits import Split, share_size
+from feedhorn.datamodules.stratification import split_by_targets
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import ImageFiles, Layout, scan_folder
 from feedhorn.datasets.archives import is_archive
 from feedhorn.datasets.deep_images import checked_range
 from feedhorn.datasets.depth_check import check_depth
 from feedhorn.datasets.file_lists import layout_of, listing_of
+from feedhorn.datasets.storage import StrPath
 from feedhorn.datasets.stores.huggingface import huggingface_layout
 from feedhorn.datasets.stores.parquet import parquet_finder
-from feedhorn.datasets.stores.places import Patterns, in_place, read_bytes
+from feedhorn.datasets.stores.places import Patterns, in_place
 from feedhorn.datasets.stores.shards import shard_finder
-from feedhorn.datasets.stores.urls import Private, guarded, is_url, public
-from feedhorn.datasets.table_text import TextTable
-from feedhorn.datasets.tables import Columns, image_folder, read_listing
-from feedhorn.engine.sources.known_datasets import path_of
-from feedhorn.engine.sources.wrappers import unwrap
+from feedhorn.datasets.stores.urls import Private, guarded, is_url
+from feedhorn.datasets.tables import Columns, Heading, image_folder
+from feedhorn.datasets.tasks import Task
+from feedhorn.datasets.walk import top_folder
+from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.explore.report import Audit
 from feedhorn.text import printable
 from feedhorn.transforms import center_crop, imagenet_normalization, random_resized_crop
@@ -59,7 +65,7 @@ class ImageFolderDataModule(VisionDataModule):
     """
 
     name = "image_folder"
-    _finder: Callable[[Sequence[str] | None], Layout] | None = None  # Makes the layout, in place of a scan.
+    _finder: LayoutFinder | None = None  # Makes the layout, in place of a scan.
     _depth_checked: ImageFiles | None = None
     _auditing = False
     _scanned: tuple[Any, Layout] | None = None
@@ -92,28 +98,105 @@ class ImageFolderDataModule(VisionDataModule):
         self.encoding, self.storage_options = encoding, storage_options
 
     @classmethod
-    def from_files(cls, paths: Iterable[str | os.PathLike], labels: Iterable[Any], **kwargs: Any) -> Self:
-        """A module over these files. Labels are class names or indices; the index -1 sends a file to predict."""
+    def from_files(
+        cls,
+        paths: Iterable[StrPath],
+        labels: Any,
+        *,
+        task: Task | None = None,
+        extra_columns: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A module over these files. Labels are class names or indices, of which -1 predicts; or what `task` takes."""
+        listing = listing_of(paths, labels, task, extra_columns).packed()
+        return cls(os.getcwd(), **kwargs)._found_by(partial(layout_of, listing))
+
+    @classmethod
+    def from_dataframe(
+        cls,
+        frame: Any,
+        image_dir: StrPath,
+        path_column: Heading | None = None,
+        label_column: Heading | Sequence[Heading] | None = None,
+        *,
+        task: Task | None = None,
+        label_separator: str | None = None,
+        split_column: Heading | Literal[False] | None = None,
+        fold_column: Heading | None = None,
+        group_column: Heading | None = None,
+        extra_columns: Sequence[Heading] = (),
+        predict: Any = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A module over the files that a pandas DataFrame lists. `docs/tables.md` has the details.
+
+        Args:
+            frame: The table. With two columns, their names are optional.
+            image_dir: The folder or the archive that holds the images.
+            path_column: Paths from `image_dir`, or bare names or ids.
+            label_column: One column, or a list of them.
+            task: "multiclass", "multilabel" or "regression". None is "multiclass", unless the labels look otherwise.
+            label_separator: What is between the classes in a cell that holds several.
+            split_column: Holds "train", "val", "test" or "predict". None finds it, and False ignores it.
+            fold_column: Each row's fold. The rows of `fold` validate.
+            group_column: Such as a patient. No group is divided among splits.
+            extra_columns: A batch ends in a dict of these columns' values.
+            predict: A second table, of images to predict on. It needs no labels.
+        """
+        columns = Columns(
+            path_column, label_column, split_column, task, label_separator, fold_column, group_column, extra_columns
+        )
+        fold = None if fold_column is None else kwargs.pop("fold", 0)
         module = cls(os.getcwd(), **kwargs)
-        return module._found_by(partial(layout_of, listing_of(paths, labels).packed()))
+        images = image_folder(module._in_place(image_dir), module.encoding)
+        module._found_by(table_finder(frame, predict, images, columns, module.encoding, module.storage_options))
+        if fold is not None:
+            module.fold, module.num_folds = fold, module.num_folds or len(module._fold_numbers())
+            module._folds()
+        return module
 
     @classmethod
     def from_csv(
         cls,
-        table: str | os.PathLike,
-        image_dir: str | os.PathLike,
+        table: StrPath,
+        image_dir: StrPath,
         path_column: str | None = None,
-        label_column: str | None = None,
-        *,
-        split_column: str | Literal[False] | None = None,
+        label_column: str | Sequence[str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """A module over the files that a table lists. With two columns, their names are optional."""
-        module, columns = cls(os.getcwd(), **kwargs), Columns(path_column, label_column, split_column)
-        content = read_bytes(table, module.storage_options) if is_url(table) else None
-        text = TextTable(public(table), columns.named, module.encoding, content)
-        images = image_folder(module._in_place(image_dir), module.encoding)
-        return module._found_by(partial(layout_of, read_listing(text, images, columns).packed()))
+        """`from_dataframe` for a table in a file, which needs no pandas."""
+        return cls.from_dataframe(table, image_dir, path_column, label_column, **kwargs)
+
+    @classmethod
+    def for_prediction(
+        cls,
+        images: StrPath | Iterable[StrPath],
+        checkpoint: Checkpoint | None = None,
+        *,
+        extra_columns: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> "ImageFolderDataModule":
+        """A module that only predicts, on a folder, an archive or a list of files.
+
+        A `checkpoint` gives the classes, and the way that validation read and transformed its images.
+        """
+        kwargs, targets = (kwargs, {}) if checkpoint is None else predictions.restored(checkpoint, kwargs)
+        if absent := [
+            name for name in targets.get("extra_columns", ()) if extra_columns is None or name not in extra_columns
+        ]:
+            raise ValueError(
+                f"The model was given the columns {absent}. Pass a list of paths, and extra_columns={{...}}."
+            )
+        module = ImageFolderDataModule(os.getcwd(), **kwargs)
+        if isinstance(images, str | os.PathLike):
+            place, expected = module._in_place(images), "Pass a folder, an archive or a list of files."
+            listing = predictions.new_images(
+                top_folder(place, expected, module.is_valid_file, module.encoding), extra_columns
+            )
+        else:
+            listing = predictions.new_images(images, extra_columns)
+        task, shape = targets.get("task", "multiclass"), tuple(targets.get("shape", ()))
+        return module._found_by(partial(predictions.predict_layout, listing, task, shape))
 
     @classmethod
     def from_huggingface(
@@ -149,7 +232,7 @@ class ImageFolderDataModule(VisionDataModule):
         module, shards = cls(os.getcwd(), **kwargs), {"train": train, "val": val, "test": test}
         return module._found_by(shard_finder(shards, image_column, label_column, module.storage_options))
 
-    def _found_by(self, finder: Callable[[Sequence[str] | None], Layout]) -> Self:
+    def _found_by(self, finder: LayoutFinder) -> Self:
         if self.label_from != "folder":
             raise ValueError("label_from labels the files of a folder, and these have labels already. Leave it out.")
         self._finder = finder
@@ -187,8 +270,20 @@ class ImageFolderDataModule(VisionDataModule):
     @property
     def predict_paths(self) -> list[str]:
         """The file of each prediction, in order."""
-        files, rows = unwrap(self._needed("predict"))
-        return [str(path_of(files, row)) for row in rows.tolist()]
+        return self.paths("predict")
+
+    def paths(self, split: str) -> list[str]:
+        """A split's files, in its loader's order. Training's is that before any shuffling."""
+        return predictions.paths_of(self._needed(split))
+
+    def predictions_frame(self, outputs: Any, split: str = "predict") -> Any:
+        """`Trainer.predict`'s result as a DataFrame, in the order of the table's rows. Call it on every rank."""
+        return predictions.predictions_frame(self._needed(split), self._joined(outputs, split), self.classes)
+
+    def state_dict(self) -> dict[str, Any]:
+        state, plain = super().state_dict(), plain_arguments(self)
+        state["reading"] |= {name: plain[name] for name in ("max_side", "value_range") if name in plain}
+        return state if self._scanned is None else state | {"targets": predictions.target_state(self._layout.train)}
 
     def normalization(self) -> Transform:
         # ImageNet's statistics, for grey as the mean of its channels'.
@@ -242,9 +337,11 @@ class ImageFolderDataModule(VisionDataModule):
             )
         own = {"train": None, "val": None if self.num_folds else layout.val, "test": layout.test}
         files = (layout.predict or layout.test) if split == "predict" else own[split]
-        self._check_depth(layout.train)
+        self._check_depth(layout.train or files)
         if files:
             return self._reading(files, split)
+        if not layout.train:
+            return None
         dataset = self._reading(layout.train, split)
         if split in ("train", "val"):
             return self._split_dataset(dataset, train=split == "train")
@@ -255,8 +352,8 @@ class ImageFolderDataModule(VisionDataModule):
             rows = rows[np.argsort(dataset.positions[rows])]
         return Subset(dataset, rows.tolist())
 
-    def _check_depth(self, files: ImageFiles) -> None:
-        if not (self._depth_checked is files or self._auditing or self.loader or self.value_range):
+    def _check_depth(self, files: ImageFiles | None) -> None:
+        if files and not (self._depth_checked is files or self._auditing or self.loader or self.value_range):
             check_depth(files)
             self._depth_checked = files
 
@@ -279,21 +376,37 @@ class ImageFolderDataModule(VisionDataModule):
         return files
 
     def _divide(self, dataset: Any, validate: bool = True, **more: Any) -> Split:
-        layout, groups = self._layout, None
-        if self.groups is not None:
-            groups = [self.groups(Path(path)) for path in dataset.paths]
-            self._check_groups(self.groups, set(groups))
-        test_size = share_size("test_split", self.test_split, len(dataset))
-        return super()._divide(dataset, layout.val is None, test_size=test_size, groups=groups)
+        layout, folds = self._layout, folds_of(dataset)
+        more["groups"] = checked_groups(layout, dataset, self.groups)
+        more["test_size"] = share_size("test_split", self.test_split, len(dataset))
+        if folds is None:
+            return super()._divide(dataset, layout.val is None, **more)
+        self._folds()
+        test = split_by_targets(len(dataset), int(self.seed), 0, labels=self._strata(dataset), **more).test
+        return by_folds(folds, self.fold, test)
 
-    def _check_groups(self, group_of: Callable[[Any], Any], seen: set[Any]) -> None:
-        for files in filter(None, (self._layout.val, self._layout.test)):
-            found = {group_of(Path(path)): path for path in files.paths}
-            if shared := [group for group in found if group in seen]:
-                raise ValueError(f"The group {shared[0]!r} of {printable(found[shared[0]])} is in another split too.")
-            seen = seen | set(found)
+    def _fold_numbers(self) -> list[int]:
+        """Those of a table's `fold_column`."""
+        folds = None if self._scanned is None else folds_of(self._scanned[1].train)
+        return [] if folds is None else fold_numbers(folds)
+
+    def _folds(self) -> tuple[int, int] | None:
+        if not (numbers := self._fold_numbers()):
+            return super()._folds()
+        if self.fold not in numbers or self.num_folds != len(numbers):
+            raise ValueError(
+                f"fold_column has the folds {numbers[:20]}, so fold must be one of those, and num_folds is "
+                f"{len(numbers)}; got fold={self.fold} and num_folds={self.num_folds}."
+            )
+        return numbers.index(self.fold), len(numbers)
+
+    def _given_order(self, dataset: Any) -> Ints:
+        positions = getattr(dataset, "positions", None)
+        return super()._given_order(dataset) if positions is None else np.argsort(positions)
 
     def _how_to_get(self, split: str) -> str:
+        if not self._layout.train:
+            return "A module from for_prediction only predicts."
         if split == "val":
             return "Raise val_split, or add a val folder."
         if split == "predict":

@@ -72,10 +72,17 @@ class ImagenetDataModule(ImageFolderDataModule):
         return self.default_transforms()
 
     def _given_transform(self, split: str) -> Transform | None:
-        given, name = super()._given_transform(split), "train_transform" if split == "train" else "val_transform"
-        method = getattr(self, name)
-        overridden = getattr(method, "__func__", None) is not getattr(ImagenetDataModule, name)
-        return method() if given is None and overridden else given
+        if (given := super()._given_transform(split)) is not None:
+            return given
+        own_training = self._overrides("train_transform")
+        if split == "train":
+            return self.train_transform() if own_training else None
+        # As in pl_bolts, evaluation does not follow an overridden `train_transform`.
+        as_written = self._overrides("val_transform") or (own_training and self.train_transforms is None)
+        return self.val_transform() if as_written else None
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(ImagenetDataModule, method)
 
     def _root(self) -> Any:
         return imagenet_folder(self.data_dir)

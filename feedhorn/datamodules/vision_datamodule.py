@@ -26,7 +26,8 @@ from feedhorn.datamodules.lightning.base_class import DataModule
 from feedhorn.datamodules.prediction_order import in_order
 from feedhorn.datamodules.sampling import known_labels
 from feedhorn.datamodules.split_datasets import SplitDatasets, tracked
-from feedhorn.datamodules.splits import Split, share_size, split_indices
+from feedhorn.datamodules.splits import Split, share_size
+from feedhorn.datamodules.stratification import split_by_targets
 from feedhorn.engine.cache.pixel_cache import PixelCache
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.pipeline.evaluation_recipe import augmented, evaluation_recipe
@@ -297,7 +298,7 @@ class VisionDataModule(DataModule):
         if sum(lengths) != total:
             raise ValueError(f"_get_splits must give two lengths that add up to {total}; got {lengths}.")
         more = {"labels": self._strata(dataset), "rebalance": not self._splits_as_format_1} | more
-        parts = split_indices(total, int(self.seed), lengths[1], folds=folds, **more)
+        parts = split_by_targets(total, int(self.seed), lengths[1], folds=folds, **more)
         undivided = len(parts.train) == total and not self._splits_as_format_1
         return parts._replace(train=self._given_order(dataset)) if undivided else parts
 
@@ -381,6 +382,11 @@ class VisionDataModule(DataModule):
         total = None if isinstance(dataset, IterableDataset) else len(dataset)
         return in_order(predictions, total, self._progress[split].place)
 
+    def _joined(self, predictions: Any, split: str) -> Any:
+        """`in_file_order`, unless that has been done."""
+        joined = hasattr(predictions, "shape") or (predictions and isinstance(predictions[0], str | int | float))
+        return predictions if joined else self.in_file_order(predictions, split)
+
     # Checkpoints
 
     def state_dict(self) -> dict[str, Any]:
@@ -411,12 +417,18 @@ class VisionDataModule(DataModule):
         self.prepare_data()
         return "\n".join(exploring.explanation(self, split) for split in filter(self._has, SPLITS))
 
-    def show_batch(self, split: str = "train", count: int = 16, seed: int = 0) -> "Figure":
-        """Random samples after their transforms, un-normalised, under their class names. `seed` chooses others."""
+    def show_batch(
+        self, split: str = "train", count: int = 16, seed: int = 0, *, names: bool = False, predictions: Any = None
+    ) -> "Figure":
+        """Random samples after their transforms, un-normalised, under their labels. `seed` chooses others.
+
+        `names` adds the files' names, and `predictions` takes what `Trainer.predict` returned for this split.
+        """
         from feedhorn.explore import pictures
 
+        predictions = None if predictions is None else self._joined(predictions, split)
         with exploring.twin(self) as dm:
-            return pictures.show_batch(dm._needed(split), exploring.class_names(dm), count, seed)
+            return pictures.show_batch(dm._needed(split), exploring.class_names(dm), count, seed, names, predictions)
 
     def show_augmentations(self, index: int = 0, count: int = 7, seed: int = 0) -> "Figure":
         """`dataset_train[index]` before its transforms, and after `count` draws of them."""

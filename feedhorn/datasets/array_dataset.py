@@ -1,6 +1,6 @@
 """Images that are already one array, in memory or mapped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,26 +11,60 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from feedhorn.datasets.albumentations_calls import call_transform
+from feedhorn.datasets.tasks import (
+    Extras,
+    Task,
+    as_array,
+    as_extras,
+    as_labels,
+    as_targets,
+    check_task,
+    evident_task,
+    extras_at,
+    no_labels,
+)
 
 Transform = Callable[[Any], Any]
 
 
-class ArrayDataset(Dataset[tuple[Any, int]]):
+class ArrayDataset(Dataset[tuple[Any, ...]]):
     """Images of one size, held without a copy. An item is `(uint8 tensor (C, H, W), label)`.
 
     Args:
         images: A uint8 tensor or array, (N, C, H, W), (N, H, W, C) or (N, H, W), with 1 or 3 channels.
-        labels: N integers. Without them every label is -1.
+        labels: N class indices, or what `task` takes. Without them every label is -1.
         transform: Receives each image as a PIL image; the item holds its result.
         channels_last: Settles a shape that reads both ways, such as (N, 3, H, 3).
+        task: "multilabel" for (N, classes) of 0 and 1, or "regression" for (N,) or (N, columns) of numbers. An array
+            that can be nothing else needs none.
+        extra_columns: N values under each name. An item then ends in a dict of its own.
     """
 
+    task: Task = "multiclass"
+    extra_columns: Extras = {}
+
     def __init__(
-        self, images: Any, labels: Any = None, transform: Transform | None = None, *, channels_last: bool | None = None
+        self,
+        images: Any,
+        labels: Any = None,
+        transform: Transform | None = None,
+        *,
+        channels_last: bool | None = None,
+        task: Task | None = None,
+        extra_columns: Mapping[str, Any] | None = None,
     ) -> None:
         self._channels_last = channels_last
         self.data = images
-        self.targets = torch.full((len(self),), -1) if labels is None else torch.tensor(as_labels(labels, len(self)))
+        check_task(task)
+        self.task, count = task or evident_task(labels), len(self)
+        if labels is None:
+            self.targets = torch.from_numpy(no_labels(self.task, (count,)))
+        else:  # One-hot rows are classes only where the user says so.
+            checked = (
+                as_targets(labels, count, self.task) if task or self.task != "multiclass" else as_labels(labels, count)
+            )
+            self.targets = torch.tensor(checked)
+        self.extra_columns = as_extras(extra_columns, count)
         self.transform = transform
 
     @property
@@ -49,20 +83,26 @@ class ArrayDataset(Dataset[tuple[Any, int]]):
 
     @property
     def item_labels(self) -> np.ndarray:
-        """The labels that the items give, as int64 (N,)."""
+        """The labels that the items give: int64 (N,) for classes, and otherwise float32."""
+        if self.task != "multiclass":
+            return as_array(self.targets).astype(np.float32, copy=False)
         return self._relabel(as_labels(self.targets, len(self)))
 
     def __len__(self) -> int:
         return len(self._images)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        image, label = self._images[index], self._relabel(np.asarray(self.targets[index])).item()
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        image, label = self._images[index], self._relabel(np.asarray(self.targets[index]))
+        rest = (
+            label.item() if self.task == "multiclass" else torch.tensor(label, dtype=torch.float32),
+            *extras_at(self.extra_columns, index),
+        )
         if self.transform is None:
             # A copy, so that an edit in place cannot reach the dataset.
-            return image.clone(memory_format=torch.contiguous_format), label
+            return image.clone(memory_format=torch.contiguous_format), *rest
         pixels = image.numpy()
         pixels = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)
-        return call_transform(self.transform, Image.fromarray(pixels)), label
+        return call_transform(self.transform, Image.fromarray(pixels)), *rest
 
     def __copy__(self) -> "ArrayDataset":
         twin = object.__new__(type(self))
@@ -92,16 +132,6 @@ class ArrayDataset(Dataset[tuple[Any, int]]):
         if not (first or last):
             raise ValueError(f"Images must be (N, C, H, W), (N, H, W, C) or (N, H, W) with C 1 or 3, got {shape}.")
         return images if first else images.permute(0, 3, 1, 2)
-
-
-def as_labels(labels: Any, count: int) -> np.ndarray:
-    """Return `count` integer labels as int64 (count,)."""
-    array = labels.numpy(force=True) if isinstance(labels, Tensor) else np.asarray(labels)
-    if array.shape not in ((count,), (count, 1)):
-        raise ValueError(f"There must be one label for each of the {count} images, got labels of shape {array.shape}.")
-    if count and array.dtype.kind not in "iub":
-        raise TypeError(f"Labels must be integer class indices, got {array.dtype} such as {array.flat[0]}.")
-    return array.reshape(count).astype(np.int64, copy=False)
 
 
 def _as_tensor(data: Any) -> Tensor:

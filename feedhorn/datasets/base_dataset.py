@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from feedhorn.datasets.archives import extract
-from feedhorn.datasets.array_dataset import ArrayDataset, Transform, as_labels
+from feedhorn.datasets.array_dataset import ArrayDataset, Transform
 from feedhorn.datasets.download import fetch, find_copy, mismatch, sources
 from feedhorn.datasets.storage import StrPath, absolute, cache_entry, is_writable, locked, scratch
+from feedhorn.datasets.tasks import as_labels
 from feedhorn.text import printable
 
 Caches = dict[Path, tuple[Tensor, Tensor]]

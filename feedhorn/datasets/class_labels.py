@@ -51,7 +51,7 @@ def _by_index(found: Collection[int], chosen: list[str]) -> tuple[list[str], dic
 def _sorted_names(found: Iterable[str]) -> list[str]:
     """Sort numbers by value, so that "10" keeps the index 10, and refuse what looks like one label typed two ways."""
     names = sorted(found)
-    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names)
+    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?([eE]\+\d+)?", name) for name in names)
     seen: dict[Any, str] = {}
     for name in names:
         key = float(name) if numeric else " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -62,8 +62,10 @@ class FileFinder:
         found = self._index(folder + slash).find(name)
         return found if found or slash else self._everywhere.find(name)
 
-    def find_all(self, cells: list[str]) -> list[str | None]:
-        """The one file that fits each cell, or None."""
+    def find_all(self, cells: list[str], numbers: bool) -> list[str | None]:
+        """The one file that fits each cell, or None. `numbers` may have lost zeros that the files' names have."""
+        if numbers:
+            return [_only(self.find_number(cell)) or _only(self.find(cell)) for cell in cells]
         quick: list[str | None] = [None] * len(cells)
         if "/" not in cells[0] and "\\" not in cells[0]:
             quick = (self._index("") if self._index("").find(cells[0]) else self._everywhere).find_all(cells)

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from feedhorn.datasets.account import Account
 from feedhorn.datasets.columns import Column, first
-from feedhorn.datasets.file_lists import PREDICT, TEST, TRAIN, VAL, Listing, layout_of
+from feedhorn.datasets.file_finder import FileFinder
+from feedhorn.datasets.file_lists import layout_of
 from feedhorn.datasets.image_files import SPLITS, ImageFiles, Layout, unlabelled
+from feedhorn.datasets.listing import PREDICT, TEST, TRAIN, VAL, Listing
 from feedhorn.datasets.paths import PathList
 from feedhorn.datasets.split_folders import EXPECTED, split_folders
 from feedhorn.datasets.split_names import split_name, splits_in_paths
@@ -72,15 +74,17 @@ def without_labels(top: Folder, chosen: list[str], account: Account) -> Layout:
 def by_metadata(top: Folder, chosen: list[str], account: Account, encoding: str) -> Layout | None:
     """Read the `metadata.csv` or `metadata.jsonl` files of a Hugging Face folder, unless class folders say as much."""
     tables = [
-        read_listing(TextTable(folder.path_of(name), columns.named, encoding, content), folder, columns)
-        for columns in [Columns("file_name", "label")]
+        read_listing(TextTable(folder.path_of(name), columns.named, encoding, content), FileFinder(folder), columns)
+        for columns in [Columns("file_name", "label", task="multiclass")]
         for folder in top.below()
         for name in _METADATA
         if name in folder.others and _gives_labels(content := folder.read(name), encoding)
     ]
     rows: dict[str, tuple[str, int]] = {}
     for table in tables:
-        for row, (path, *said) in enumerate(zip(table.paths, table.labels.cells(), table.splits.tolist(), strict=True)):
+        for row, (path, *said) in enumerate(
+            zip(table.paths, table.classes.cells(), table.splits.tolist(), strict=True)
+        ):
             if said[0].startswith(("[", "{")):
                 raise ValueError(f"{table.where(row)}: the label is not one class, got {said[0]!r}. Use from_csv.")
             if rows.setdefault(path, (said[0], said[1])) != tuple(said):

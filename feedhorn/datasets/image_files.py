@@ -11,18 +11,20 @@ from torch.utils.data import Dataset
 
 from feedhorn.datasets.account import Account
 from feedhorn.datasets.albumentations_calls import call_transform
-from feedhorn.datasets.array_dataset import Transform, as_labels
+from feedhorn.datasets.array_dataset import Transform
 from feedhorn.datasets.decode import decode_image, load_image, reading
 from feedhorn.datasets.deep_images import ValueRange, checked_range
 from feedhorn.datasets.paths import PathList, composed, natural_order, path_order
 from feedhorn.datasets.stores.protocol import ByteStore
 from feedhorn.datasets.stores.urls import is_url
+from feedhorn.datasets.table_rows import Rows
+from feedhorn.datasets.tasks import Extras, Task, as_labels, as_targets, extras_at, sample_value
 
 Loader = Callable[[str], Any]
 SPLITS = ("train", "val", "test", "predict")
 
 
-class ImageFiles(Dataset[tuple[Any, Any]]):
+class ImageFiles(Dataset[tuple[Any, ...]]):
     """Files and their labels, with torchvision's attributes. An item is `(PIL image, label)`, each transformed.
 
     Without a `loader`, files are read by `load_image` with the attributes `channels`, `max_side` and `value_range`.
@@ -32,6 +34,9 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
     store: ByteStore | None = None  # where the bytes are, if the paths are not files
     account: Account | None = None
     positions: NDArray[np.int64] | None = None  # each file's place in the list or the table that it came from
+    rows: Rows | None = None  # what else that says of them
+    task: Task = "multiclass"
+    extra_columns: Extras = {}  # with any, an item ends in a dict of its own values
 
     def __init__(
         self,
@@ -57,7 +62,7 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
 
     @targets.setter
     def targets(self, labels: Any) -> None:
-        self.item_labels = as_labels(labels, len(self))
+        self.item_labels = as_targets(labels, len(self), self.task)
 
     @property
     def samples(self) -> Sequence[tuple[str, int]]:
@@ -67,7 +72,7 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
     @samples.setter
     def samples(self, samples: Sequence[tuple[str, int]]) -> None:
         self.paths = PathList.of([path if is_url(path) else os.path.abspath(path) for path, _ in samples])
-        self.positions = None
+        self.positions, self.rows, self.extra_columns = None, None, {}
         self.targets = [label for _, label in samples]
 
     imgs = samples
@@ -81,8 +86,8 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, index: int) -> tuple[Any, Any]:
-        path, label = self.paths[index], int(self.item_labels[index])
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        path, label = self.paths[index], sample_value(self.item_labels, index)
         if self.store is not None:
             image = decode_image(path, self.store.read(path), **self.decoding)
         elif self.loader is None:
@@ -93,6 +98,7 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
         return (
             image if self.transform is None else call_transform(self.transform, image),
             label if self.target_transform is None else self.target_transform(label),
+            *extras_at(self.extra_columns, index),
         )
 
     def __repr__(self) -> str:

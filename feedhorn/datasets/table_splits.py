@@ -40,6 +40,12 @@ def find_split_column(table: Table, candidates: Iterable[int]) -> int | None:
     return found[0] if found else None
 
 
+def holds_splits(table: Table, position: int) -> bool:
+    """Whether a column surely gives splits, and so is not the labels unless the user says that it is."""
+    cells = Column.of(list(table.sample(position)))
+    return len(cells.values) <= _FEW and _only_splits(cells) and len(set(map(_split, cells.values))) > 1
+
+
 def row_splits(table: Table, column: Column) -> NDArray[np.int64]:
     """Each row's index into `SPLITS`. A flag such as `is_valid` gives the split that its heading names."""
     if (flagged := split_name(column.name)) and _is_flag(column):

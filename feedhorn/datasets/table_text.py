@@ -6,13 +6,14 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from feedhorn.datasets.class_labels import as_number, tidy
 from feedhorn.datasets.columns import Column
 from feedhorn.datasets.storage import StrPath, absolute
+from feedhorn.datasets.tasks import text_array
 from feedhorn.datasets.walk import IMAGE_SUFFIXES
 from feedhorn.text import printable
 
@@ -29,7 +30,7 @@ class Table(Protocol):
     headings: list[str]
 
     @property
-    def row_names(self) -> np.ndarray:
+    def row_names(self) -> Any:
         """What errors call each row."""
 
     def column(self, position: int) -> Column: ...
@@ -37,14 +38,27 @@ class Table(Protocol):
     def sample(self, position: int) -> set[str]:
         """The distinct cells among a column's first thousand."""
 
+    def typed(self, position: int) -> np.ndarray | None:
+        """A column's values in their own type, where the table has types."""
+
+    def holds_numbers(self, position: int) -> bool: ...
+
+    def as_given(self, position: int) -> Any:
+        """A column as the user would want it back."""
+
 
 class TextTable:
     """A file's table. Its header is the first row of several cells that has all the headings in `wanted`."""
 
     def __init__(
-        self, path: StrPath, wanted: Sequence[str] = (), encoding: str = "utf-8", content: bytes | None = None
+        self,
+        path: StrPath,
+        wanted: Sequence[str] = (),
+        encoding: str = "utf-8",
+        content: bytes | None = None,
+        least_columns: int = 2,
     ) -> None:
-        self.name = printable(path)
+        self.name, self._least_columns = printable(path), least_columns
         text = self._decode(absolute(path).read_bytes() if content is None else content, encoding)
         is_json = os.fspath(path).lower().endswith(".jsonl")
         rows = self._json_lines(text) if is_json else self._separated(text)
@@ -65,6 +79,15 @@ class TextTable:
 
     def sample(self, position: int) -> set[str]:
         return set(self._cells(position, 1000))
+
+    def typed(self, position: int) -> None:
+        return None
+
+    def holds_numbers(self, position: int) -> bool:
+        return False
+
+    def as_given(self, position: int) -> np.ndarray:
+        return text_array(self._cells(position, len(self._rows)))
 
     def take_header_as_row(self) -> None:
         self._start -= 1
@@ -100,7 +123,7 @@ class TextTable:
         counts = {candidate: sum(candidate in line for line in sample) for candidate in "\t;|,"}
         separator = max(counts, key=counts.__getitem__)
         spaced = sum(bool(_PATH_THEN_LABEL.fullmatch(line.strip())) for line in sample if len(line) < 2000)
-        if not counts[separator] or spaced > max(counts[separator], len(sample) / 2):
+        if (not counts[separator] and self._least_columns > 1) or spaced > max(counts[separator], len(sample) / 2):
             return [_at_spaces(line.strip()) for line in text.split("\n")]
         # Strict, or an unclosed quote would swallow the rows below it; but spaces after a quote do no harm.
         text = re.sub(f'" +(?=[{separator}\n]|$)', '"', text)
@@ -124,7 +147,11 @@ class TextTable:
 
     def _find_header(self, wanted: Sequence[str]) -> int:
         """Titles above the header lack the names, or have only one cell."""
-        wide = [at for at, cells in enumerate(self._rows[:1000]) if sum(bool(cell.strip()) for cell in cells) > 1]
+        wide = [
+            at
+            for at, cells in enumerate(self._rows[:1000])
+            if sum(bool(cell.strip()) for cell in cells) >= self._least_columns
+        ]
         if not wide:
             raise ValueError(
                 f"{self.name} needs a column of paths and one of labels, separated by commas, semicolons or tabs."

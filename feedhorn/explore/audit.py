@@ -20,6 +20,7 @@ from feedhorn.datasets import ImageFiles, PathList
 from feedhorn.datasets.deep_images import PixelFormatError
 from feedhorn.datasets.depth_check import check_depth
 from feedhorn.datasets.stores.urls import is_url
+from feedhorn.datasets.tasks import label_text, no_labels
 from feedhorn.engine.generators import user_code
 from feedhorn.engine.machine import cores
 from feedhorn.engine.sources.arrays import Arrays
@@ -28,7 +29,7 @@ from feedhorn.engine.sources.known_datasets import path_of, source_of
 from feedhorn.engine.sources.wrappers import labels_of, unwrap
 from feedhorn.explore.report import Audit, Duplicate, Sample, SplitReport, Unreadable
 from feedhorn.explore.samples import plain, require_indices, unpack
-from feedhorn.explore.statistics import Statistics, all_labels, moments
+from feedhorn.explore.statistics import Statistics, all_labels, label_counts, moments, task_in
 from feedhorn.text import class_name
 
 _MODES = {1: "L", 3: "RGB"}
@@ -74,12 +75,14 @@ class _Survey:
         self.source = source_of(self.base)
         known = labels_of(dataset)
         self.labels, self._labelled = np.full(len(self.rows), -1) if known is None else known, known is not None
+        self.task = task_in(dataset)
         self.hashes = np.zeros(len(self.rows), "S16")
         self.unreadable: dict[int, Unreadable] = {}
 
     def sample(self, index: int) -> Sample:
-        label = int(self.labels[index])
-        name = None if label == -1 else class_name(label, self.classes)
+        label = self.labels[index]
+        none = np.array_equal(label, no_labels(self.task, label.shape), equal_nan=True)
+        name = None if none else label_text(label, self.classes, self.task)
         return Sample(self.split, index, path_of(self.base, int(self.rows[index])), name)
 
     def ends(self) -> list[str]:
@@ -102,11 +105,27 @@ class _Survey:
                     bar.update(len(chunk))
             finally:
                 pool.shutdown(cancel_futures=True)
-        counts = Counter(self.labels.tolist())
-        named = {class_name(label, self.classes): counts[label] for label in all_labels([counts], self.classes)}
         mean, std = Statistics.of(total) if sizes else ((), ())
         by_size = {f"{width}x{height}": found for (height, width), found in sizes.most_common()}
-        return SplitReport(count, named, by_size, dict(modes.most_common()), mean, std)
+        return SplitReport(count, self._classes(), by_size, dict(modes.most_common()), mean, std, self._targets())
+
+    def _classes(self) -> dict[str, int]:
+        if self.task == "regression":
+            return {}
+        counts = label_counts(self.labels)
+        return {class_name(label, self.classes): counts[label] for label in all_labels([counts], self.classes)}
+
+    def _targets(self) -> dict[str, tuple[float, float, float]]:
+        if self.task != "regression" or np.isnan(self.labels).any():
+            return {}
+        return {
+            class_name(number, self.classes): (
+                float(values.min()),
+                float(values.mean(dtype=float)),
+                float(values.max()),
+            )
+            for number, values in enumerate(self.labels.reshape(len(self.labels), -1).T)
+        }
 
     def _read_chunks(self, chunks: Iterator[range], pool: ThreadPoolExecutor | None) -> Iterator[Findings]:
         """Threads take over at the first chunk that they would not slow down."""
@@ -146,7 +165,8 @@ class _Survey:
             pixels = self.source.decode(path, None).transpose(2, 0, 1)
         else:
             (pixels, *_), label = unpack(self.base[row])
-            self.labels[index] = self.labels[index] if self._labelled else label
+            if not self._labelled:
+                self.labels[index] = label
         mode = _MODES.get(len(pixels), f"{len(pixels)} channels")
         if path is None:
             content = pixels.tobytes() + repr(pixels.shape).encode()

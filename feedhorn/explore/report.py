@@ -42,6 +42,7 @@ class SplitReport:
     modes: dict[str, int]  # Pillow's names.
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    targets: dict[str, tuple[float, float, float]] = field(default_factory=dict)  # Least, mean and greatest.
 
 
 @dataclass(repr=False)
@@ -98,6 +99,8 @@ class Audit:
             yield from ("", split, f"  sizes  {_tally(report.sizes, 3)}{span}", f"  modes  {_tally(report.modes, 12)}")
             for name, values in ("mean", report.mean), ("std", report.std):
                 yield f"  {name:7}" + ", ".join(f"{value:.4f}" for value in values)
+            for name, (least, mean, greatest) in report.targets.items():
+                yield f"  {name} runs from {least:.6g} to {greatest:.6g}, with the mean {mean:.6g}"
 
     def _findings(self) -> Iterator[str]:
         if self.reading:

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedhorn.datasets import ArrayDataset, ImageFiles
+from feedhorn.datasets.tasks import Task
 from feedhorn.engine.pipeline.evaluation_recipe import shaping
 from feedhorn.engine.pipeline.flattening import step_name
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.known_datasets import source_of
-from feedhorn.engine.sources.wrappers import labels_of, unwrap
+from feedhorn.engine.sources.wrappers import labels_of, parts, unwrap
 from feedhorn.explore.samples import Reader, plain, require_indices, steps_of, unpack
 from feedhorn.text import printable
 
@@ -78,9 +80,21 @@ def count_labels(dataset: Any) -> Counter[int]:
     """How many samples have each label. Images are read only where the labels are not on record."""
     require_indices(dataset, "Counting classes")
     if (labels := labels_of(dataset)) is not None:
-        return Counter(labels.tolist())
+        return label_counts(labels)
     batches = Reader().batches(plain(dataset), 8, num_threads=0, collate_fn=list)
     return Counter(unpack(item)[1] for batch in batches for item in batch)
+
+
+def label_counts(labels: np.ndarray) -> Counter[int]:
+    """A sample with several classes counts for each. An unlabelled one counts for -1."""
+    if labels.ndim == 1:
+        return Counter(labels.tolist())
+    return +Counter({**dict(enumerate((labels > 0).sum(0).tolist())), -1: int((labels[:, 0] < 0).sum())})
+
+
+def task_in(dataset: Any) -> Task:
+    """What a dataset's labels are, as far as it says."""
+    return next((part.task for part in parts(dataset) if isinstance(part, ArrayDataset | ImageFiles)), "multiclass")
 
 
 def all_labels(counts: Sequence[Counter[int]], classes: Sequence[object]) -> list[int]:

@@ -6,7 +6,7 @@ from torchvision import datasets
 
 from feedhorn.datasets import ArrayDataset, ImageFiles
 from feedhorn.datasets.annotations import SceneFiles
-from feedhorn.datasets.array_dataset import as_labels
+from feedhorn.datasets.tasks import as_labels
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources import files, scenes
 from feedhorn.engine.sources.arrays import Arrays
@@ -33,9 +33,9 @@ def read_source(dataset: Any) -> Source:
     if dataset.transform is None:
         raise NoSource("the dataset has no transform")
     if isinstance(dataset, ArrayDataset):
-        return Arrays(dataset.images.numpy(), Targets(dataset.item_labels))
+        return Arrays(dataset.images.numpy(), Targets(dataset.item_labels, dataset.extra_columns))
     if isinstance(dataset, ImageFiles):
-        return files.from_image_files(dataset, Targets(dataset.item_labels))
+        return files.from_image_files(dataset, Targets(dataset.item_labels, dataset.extra_columns))
     try:
         targets = Targets(torchvision_labels(dataset))
         if isinstance(dataset, datasets.DatasetFolder):

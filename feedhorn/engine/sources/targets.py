@@ -1,10 +1,12 @@
 """What follows the image in a sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
+from feedhorn.datasets.tasks import Extras, extras_at, sample_value
 from feedhorn.engine.cpu.kernels.table import Ints
 
 
@@ -12,12 +14,23 @@ from feedhorn.engine.cpu.kernels.table import Ints
 class Targets:
     """A source's target columns, each with one entry a row."""
 
-    labels: Ints
+    labels: np.ndarray
+    extras: Extras = field(default_factory=dict)
 
     def batch(self, rows: Ints) -> list[Any]:
         """What follows the images in a batch of these rows, as `default_collate` would make it."""
-        return [torch.from_numpy(self.labels[rows])]
+        labels = _taken(self.labels, rows)
+        if not self.extras:
+            return [labels]
+        return [labels, {name: _taken(column, rows) for name, column in self.extras.items()}]
 
     def samples(self, rows: Ints) -> list[tuple[Any, ...]]:
         """What follows the image in each of these rows' samples, before any `target_transform`."""
-        return [(label,) for label in self.labels[rows].tolist()]
+        if self.labels.dtype.kind == "i" and not self.extras:
+            return [(label,) for label in self.labels[rows].tolist()]
+        return [(sample_value(self.labels, row), *extras_at(self.extras, row)) for row in rows.tolist()]
+
+
+def _taken(column: np.ndarray, rows: Ints) -> Any:
+    values = column.take(rows, 0)
+    return values.tolist() if column.dtype.kind in "UO" else torch.from_numpy(values)

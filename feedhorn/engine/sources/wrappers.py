@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 from torchvision import datasets
 
-from feedhorn.datasets.array_dataset import as_labels
+from feedhorn.datasets import ArrayDataset, ImageFiles
+from feedhorn.datasets.tasks import as_labels
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.known_datasets import torchvision_labels
 from feedhorn.engine.sources.whole_samples import transform_item
@@ -26,8 +27,8 @@ def unwrap(dataset: Any) -> tuple[Any, Ints]:
     return inner, rows[indices.numpy() if isinstance(indices, Tensor) else np.fromiter(indices, np.int64, len(indices))]
 
 
-def labels_of(dataset: Any) -> Ints | None:
-    """Every sample's class, before any `target_transform` and with no image decoded; None where it is not on record."""
+def labels_of(dataset: Any) -> np.ndarray | None:
+    """Every sample's label, before any `target_transform` and with no image decoded; None where it is not on record."""
     base, rows = unwrap(dataset)
     try:
         if isinstance(base, Transformed):
@@ -35,6 +36,8 @@ def labels_of(dataset: Any) -> Ints | None:
         elif isinstance(base, ConcatDataset):
             parts = [found for part in base.datasets if (found := labels_of(part)) is not None]
             labels = np.concatenate(parts) if len(parts) == len(base.datasets) else None
+        elif isinstance(base, ArrayDataset | ImageFiles) and base.task != "multiclass":
+            labels = base.item_labels
         elif isinstance(base, TensorDataset):
             labels = as_labels(base.tensors[1], len(base))
         elif isinstance(base, datasets.DatasetFolder):

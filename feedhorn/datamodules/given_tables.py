@@ -1,0 +1,37 @@
+"""What `from_csv` and `from_dataframe` share."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from feedhorn.datasets import Layout
+from feedhorn.datasets.file_finder import FileFinder
+from feedhorn.datasets.file_lists import layout_of
+from feedhorn.datasets.stores.places import read_bytes
+from feedhorn.datasets.stores.urls import is_url, public
+from feedhorn.datasets.table_frames import FrameTable
+from feedhorn.datasets.table_text import Table, TextTable
+from feedhorn.datasets.tables import Columns, read_listing, read_unlabelled
+from feedhorn.datasets.walk import Folder
+
+LayoutFinder = Callable[[Sequence[str] | None], Layout]
+
+
+def table_finder(
+    table: Any, predict: Any, images: Folder, columns: Columns, encoding: str, storage: Mapping[str, Any] | None
+) -> LayoutFinder:
+    def opened(source: Any, wanted: list[str], name: str, least_columns: int) -> Table:
+        if not isinstance(source, str | os.PathLike):
+            return FrameTable(source, wanted, name)
+        content = read_bytes(source, storage) if is_url(source) else None
+        return TextTable(public(source), wanted, encoding, content, least_columns)
+
+    finder = FileFinder(images)
+    listing = read_listing(opened(table, columns.named, "The DataFrame", 2), finder, columns).packed()
+    if predict is not None and listing.rows is not None:
+        columns = replace(columns, path=listing.rows.heading)
+        second = opened(predict, [listing.rows.heading, *columns.extras], "The predict DataFrame", 1)
+        predict = read_unlabelled(second, finder, columns).packed()
+    return partial(layout_of, listing, predict=predict)

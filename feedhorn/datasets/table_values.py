@@ -1,0 +1,150 @@
+"""A table's columns as targets, extra values, folds and groups."""
+
+import ast
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedhorn.datasets.class_labels import MISSING, as_number, index_classes, tidy
+from feedhorn.datasets.columns import Column, first
+from feedhorn.datasets.table_text import Table, where
+from feedhorn.datasets.tasks import RowName, Task, as_extras
+
+_FLAGS = {"true": 1.0, "false": 0.0}
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})")
+_ID = re.compile(r"0\d+|\d{19,}")  # whose digits a number would lose
+_CLASS_HEADING = re.compile(r"class|label|categ|species|(?<![a-z])i(d|dx|ndex)$", re.IGNORECASE)
+_QUANTITY_HEADING = re.compile(r"(?<![a-z])(age|year|price|count|score|weight|height)s?(?![a-z])", re.IGNORECASE)
+_MANY_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Values:
+    """Targets that are numbers: float32 (N,) or (N, columns), with NaN where one is missing."""
+
+    array: np.ndarray
+    names: list[str]
+    task: Task  # "multiclass" for one-hot columns
+
+
+def read_labels(table: Table, positions: list[int], listed: bool, task: Task | None, separator: str | None) -> Any:
+    """Return a `Column` of class names, or `Values`. `listed` says that the user gave a list of columns."""
+    row_name = partial(where, table)
+    if separator is not None:
+        if not separator or len(positions) > 1 or task not in (None, "multilabel"):
+            raise ValueError('label_separator is the text between the classes in one column, for task="multilabel".')
+        return several_classes(table.column(positions[0]), separator, row_name)
+    if len(positions) == 1 and task in (None, "multiclass"):
+        column = table.column(positions[0])
+        if task is None:
+            _refuse_other_tasks(table, column)
+        return column
+    if task == "multilabel" and not listed:
+        column = table.column(positions[0])
+        if not all(cell in MISSING or _number(cell) is not None for cell in column.values):
+            return several_classes(column, None, row_name)
+    array = np.empty((len(table.row_names), len(positions)), np.float32)
+    with np.errstate(over="ignore"):
+        for place, position in enumerate(positions):
+            array[:, place] = numbers(table, position)
+    names = [table.headings[position] for position in positions]
+    return Values(array[:, 0] if task == "regression" and not listed else array, names, task or "multiclass")
+
+
+def several_classes(column: Column, separator: str | None, row_name: RowName) -> Values:
+    """Read cells such as `cat dog`, or lists. An empty cell has no class."""
+    cells = [None if cell and cell in MISSING else _class_list(cell, separator) for cell in column.values]
+    if (
+        row := first(np.array([cell is None for cell in cells])[column.codes] & ~column.where(MISSING.__contains__))
+    ) is not None:
+        raise ValueError(
+            f"{row_name(row)}: {column[row]!r} is no list of classes. Say what is between them, as in "
+            'label_separator=" ", or give label_column a list of 0/1 columns.'
+        )
+    names, index = index_classes({name for cell in cells for name in cell or ()}, [])
+    distinct = np.zeros((len(cells), len(names)), np.float32)
+    for row, cell in enumerate(cells):
+        distinct[row, slice(None) if cell is None else [index[name] for name in cell]] = np.nan if cell is None else 1
+    return Values(distinct[column.codes], names, "multilabel")
+
+
+def _class_list(cell: str, separator: str | None) -> list[str] | None:
+    parts = cell.split(separator.strip() or None) if separator else None if cell else []
+    if cell.startswith("[") and cell.endswith("]"):  # as pandas and JSON write a list
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            parts = list(map(str, ast.literal_eval(cell)))
+    return None if parts is None else list(filter(None, map(tidy, parts)))
+
+
+def _refuse_other_tasks(table: Table, column: Column) -> None:
+    """Raise where one class a row is probably not what the column means."""
+    labels, start = set(column.values) - MISSING - {"-1"}, f"{table.name} has the column {column.name!r}, whose"
+    if len(labels) > _MANY_CLASSES and all(re.fullmatch(r"-?\d+(\.0*)?", label) for label in labels):
+        low, high = min(map(float, labels)), max(map(float, labels))
+        indices = low in (0, 1) and high - low + 1 == len(labels)
+        if _QUANTITY_HEADING.search(column.name) or not (indices or _CLASS_HEADING.search(column.name)):
+            raise ValueError(
+                f"{start} {len(labels):,} different numbers, from {low:g} to {high:g}, could be a quantity or classes. "
+                'Pass task="regression" or task="multiclass".'
+            )
+    for separator in " |,;":
+        joined = [label for label in labels if separator in label]
+        joined = [label for label in joined if labels.issuperset(map(str.strip, label.split(separator)))]
+        if len(joined) > 1:
+            raise ValueError(
+                f"{start} cells, such as {min(joined)!r}, seem to list several classes. Pass "
+                f'task="multilabel", label_separator={separator!r}; or task="multiclass" if each cell is one class.'
+            )
+
+
+def numbers(table: Table, position: int) -> np.ndarray:
+    """A column's numbers, with NaN where one is missing."""
+    if (typed := table.typed(position)) is not None and typed.dtype != object:
+        return typed
+    column = table.column(position)
+    if (found := _parsed(column.values)) is not None:
+        return found[column.codes]
+    row = first(column.where(lambda cell: cell not in MISSING and _number(cell) is None))
+    unclear = first(column.where(lambda cell: "," in cell)) or 0
+    problem = "is no number" if row is not None else "has a comma, which may divide thousands or begin decimals"
+    row = unclear if row is None else row
+    raise ValueError(
+        f"{where(table, row)}: {column[row]!r} in the column {column.name!r} {problem}. Write it as in 1234.5."
+    )
+
+
+def _parsed(cells: Sequence[str]) -> np.ndarray | None:
+    with suppress(ValueError):
+        if "_" not in "".join(cells):  # Python reads 1_0 as 10
+            return np.array(list(map(float, cells)))
+    commas = [cell for cell in cells if "," in cell]
+    if commas and (any("." in cell for cell in cells) or all(map(_THOUSANDS.fullmatch, commas))):
+        return None
+    found = [np.nan if cell in MISSING else _number(cell) for cell in cells]
+    return None if None in found else np.array(found)
+
+
+def _number(cell: str) -> float | None:
+    return float(cell) if cell.lower().lstrip("+-") == "inf" else _FLAGS.get(cell.lower(), as_number(cell))
+
+
+def read_extras(table: Table, positions: dict[str, int]) -> dict[str, np.ndarray]:
+    columns = {name: _extra(table, position) for name, position in positions.items()}
+    return as_extras(columns, len(table.row_names), partial(where, table))
+
+
+def _extra(table: Table, position: int) -> np.ndarray:
+    if (typed := table.typed(position)) is not None:
+        return typed
+    column = table.column(position)
+    if all(map(_WHOLE.fullmatch, column.values)):
+        return np.array(list(map(int, column.values)))[column.codes]
+    if not any(map(_ID.fullmatch, column.values)) and (found := _parsed(column.values)) is not None:
+        return found[column.codes].astype(bool if {cell.lower() for cell in column.values} <= _FLAGS.keys() else float)
+    return np.array([None if cell in ("nan", "<NA>") else cell for cell in column.values], object)[column.codes]
