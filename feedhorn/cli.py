@@ -1,4 +1,4 @@
-"""`feedhorn demo` and `feedhorn inspect`. Heavy imports come late, so that `--help` is quick."""
+"""`feedhorn demo`, `inspect` and `cache`. Heavy imports come late, so that `--help` is quick."""
 
 import argparse
 import io
@@ -87,6 +87,14 @@ def _parser() -> argparse.ArgumentParser:
     table.add_argument("--task", choices=("multiclass", "multilabel", "regression"))
     table.add_argument("--label-separator", metavar="TEXT", help="what is between the classes in one cell")
     inspect.set_defaults(run=_inspect)
+
+    about = "Show the pixel cache on disk, or free its space."
+    cache = commands.add_parser("cache", help=about, description=about)
+    cache.add_argument("folder", nargs="?", metavar="FOLDER", help='what cache= was given; by default, that of "disk"')
+    freeing = cache.add_mutually_exclusive_group()
+    freeing.add_argument("--prune", action="store_true", help="delete the pixels of edited and removed files")
+    freeing.add_argument("--clear", action="store_true", help="delete all cached pixels")
+    cache.set_defaults(run=_cache)
     return parser
 
 
@@ -156,6 +164,13 @@ def _demo(arguments: argparse.Namespace) -> int:
         training.train(training.cifar10(arguments.data_dir or cache_home()), arguments.epochs)
     else:
         training.train(training.folder(arguments.path, dogcat), arguments.epochs)
+    return 0
+
+
+def _cache(arguments: argparse.Namespace) -> int:
+    from feedhorn.engine.cache.housekeeping import tidy
+
+    print(tidy(arguments.folder, prune=arguments.prune, clear=arguments.clear))
     return 0
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from feedhorn import __version__
 from feedhorn.cli import main
+from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.demo import draw_shapes
 from tests.datamodules.conftest import own_folder_and_seed  # noqa: F401
 from tests.datamodules.helpers import folder, numbered
@@ -143,3 +144,13 @@ def test_inspect_takes_a_table_of_deep_images(tmp_path, feedhorn):
     assert status == 1 and "value_range" in json.loads(out)["problems"][0] and len(json.loads(out)["unreadable"]) == 3
     status, out, _ = feedhorn(*command, "--value-range", "0,3000")
     assert status == 0 and json.loads(out)["splits"]["test"]["classes"] == {"b": 1, "é": 0}
+
+
+def test_cache_clears_the_pixels_on_disk(tmp_path, feedhorn):
+    def size():
+        return sum(path.stat().st_size for path in (tmp_path / "pixels").rglob("*") if path.is_file())
+
+    list(ImageFolderDataModule(folder(tmp_path / "photos"), image_size=8, cache=tmp_path / "pixels").train_dataloader())
+    before = size()
+    assert feedhorn("cache", tmp_path / "pixels")[0] == 0 and size() == before > 0
+    assert feedhorn("cache", tmp_path / "pixels", "--clear")[0] == 0 and size() == 0

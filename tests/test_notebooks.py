@@ -18,6 +18,7 @@ EXPECTED = {
     "3_subclassing": (1, [r"\AParsing the training split\sParsing the test split\s(?!.*Parsing)", r"0.00, dev.* 1.00"]),
     "4_simclr_views": (2, [r"(\(16, 3, 64, 64\)\W*){3}", r"6 views of torch.uint8", r"6 views of torch.float32"]),
     "5_datasets_samplers_loaders": (0, [r"difference: [01] of", r"Lambda: per sample", r"none: \[48, 24, 8\]"]),
+    "6_table_to_submission": (2, [r"accuracy over 400 rows: ([89]\d|100)%", r"id diagnosis\s+0\s+400"]),
 }
 
 

@@ -46,8 +46,9 @@ def _from_values(listing: Listing, values: Values, chosen: list[str]) -> Found:
         raise NoLabelsError(f"No row of {listing.source or 'the labels'} has a class.")
     check_values(array, values.task, listing.where, values.names, splits != PREDICT)
     names, wanted = chosen or values.names, list(map(tidy, chosen)) or values.names
-    if set(wanted).isdisjoint(values.names) and len(wanted) == len(values.names) and "".join(values.names).isdecimal():
-        wanted = values.names  # `classes` names columns that were only numbered
+    unnamed = "".join(values.names).isdecimal() or array.ndim == 1
+    if unnamed and set(wanted).isdisjoint(values.names) and len(wanted) == len(values.names):
+        wanted = values.names  # `classes` gives them names
     if absent := [name for name in wanted if name not in values.names]:
         raise ValueError(f"classes names {absent}, which the labels lack. They are {values.names[:20]}.")
     if values.task == "multiclass":

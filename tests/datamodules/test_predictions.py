@@ -71,7 +71,9 @@ def test_a_folder_gives_its_paths(photos):
 @pytest.mark.parametrize("source", ["folder", "archive", "list"])
 def test_a_checkpoint_brings_back_its_classes_and_its_recipe(photos, source):
     steps = [T.RandomResizedCrop(5), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize([0.3], [0.2])]
-    dm = ImageFolderDataModule(photos, 6, classes=list("cab"), channels=1, max_side=6, train_transforms=T.Compose(steps))
+    dm = ImageFolderDataModule(
+        photos, 6, classes=list("cab"), channels=1, max_side=6, train_transforms=T.Compose(steps)
+    )
     Path("new").mkdir()
     paths = [shutil.copy(path, f"new/{5 * number}.png") for number, path in enumerate(dm.paths("val"))]
     images = {"folder": "new", "archive": shutil.make_archive("new", "zip", "new"), "list": paths}[source]

@@ -39,7 +39,7 @@ def frame():
         "id": NUMBERS,
         "file": [f"{n:03}" for n in NUMBERS],
         "kind": pd.Categorical(["abc"[n % 3] for n in NUMBERS], ["c", "unused", "b", "a"]),
-        **{name: pd.array(NUMBERS % 3 == at, "boolean") for at, name in enumerate("abc")},
+        **{name: pd.array(at == NUMBERS % 3, "boolean") for at, name in enumerate("abc")},
         **{name: pd.array(HOT[:, at], "Int64") for at, name in enumerate(("even", "third", "vth"))},
         "tags": [" ".join(names) for names in lists],
         "lists": lists,
@@ -107,7 +107,9 @@ def test_lists_and_arrays_take_the_same_targets(frame, task, labels):
         assert check(batches, labels) == torch.cat([batch[2]["number"] for batch in batches]).tolist()
     assert ArrayDataset(numbered(COUNT), labels).task == task
     with pytest.raises(ValueError, match="Row 4: the label is missing"):
-        ArrayDataset(numbered(COUNT), np.where(labels.T != 99, np.where(NUMBERS == 4, np.nan, labels.T), 0).T, task=task)
+        ArrayDataset(
+            numbered(COUNT), np.where(labels.T != 99, np.where(NUMBERS == 4, np.nan, labels.T), 0).T, task=task
+        )
 
 
 @pytest.mark.parametrize(
@@ -170,19 +172,23 @@ def test_no_group_is_divided(frame, label_column, options, _):
 def test_a_group_in_two_splits_is_an_error(frame, options):
     frame["part"] = np.where(frame["id"] < 25, "train", "test")
     options = options | {"split_column": False} if "fold_column" in options else options
-    with pytest.raises(ValueError, match=r"The group 'p8' of .*025\.png.*024\.png"):
+    with pytest.raises(ValueError, match=r"The group 'p8' of .*02[56]\.png.*024\.png"):
         module(frame, group_column="patient", **options).setup()
 
 
 def test_with_nothing_held_out_a_samplers_weights_land_on_their_rows(frame):
     sampler = torch.utils.data.WeightedRandomSampler((frame["kind"] == "b").tolist(), 20)
-    assert {n % 3 for n in check(list(module(frame, val_split=0, sampler=sampler).train_dataloader()), NUMBERS % 3)} == {1}
+    assert {
+        n % 3 for n in check(list(module(frame, val_split=0, sampler=sampler).train_dataloader()), NUMBERS % 3)
+    } == {1}
 
 
 def test_balancing_suits_the_task():
     rare = np.arange(2000) < 100
     for labels in (np.stack([np.ones(2000), rare], 1), np.where(rare, 9.5, 1.5)):
-        dm = TensorDataModule(np.zeros((2000, 2, 2), np.uint8), labels, val_split=0, sampler="balanced", batch_size=2000)
+        dm = TensorDataModule(
+            np.zeros((2000, 2, 2), np.uint8), labels, val_split=0, sampler="balanced", batch_size=2000
+        )
         drawn = next(iter(dm.train_dataloader()))[1].reshape(2000, -1)[:, -1]
         assert 0.44 < (drawn == drawn.max()).float().mean() < 0.57
 

@@ -108,7 +108,9 @@ def test_unreadable_files_are_left_out_and_counted(tmp_path):
 
 def test_a_large_original_is_shrunk(tmp_path):
     write(tmp_path, {"a/1.png": encode(np.zeros((600, 1200), np.uint8))})
-    assert tiles(ImageFolderDataModule(tmp_path, val_split=0, classes=["a"]).show_augmentations(count=1))[0][0].shape == (256, 512, 3)
+    assert tiles(ImageFolderDataModule(tmp_path, val_split=0, classes=["a"]).show_augmentations(count=1))[0][
+        0
+    ].shape == (256, 512, 3)
 
 
 @pytest.mark.parametrize(
