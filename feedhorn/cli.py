@@ -137,10 +137,10 @@ def _scan(path: str, classes: list[str] | None = None, **options: Any) -> tuple[
 
 
 def _read_table(arguments: argparse.Namespace) -> "Layout":
-    from feedhorn.datasets.file_finder import FileFinder
     from feedhorn.datasets.file_lists import layout_of
-    from feedhorn.datasets.table_text import TextTable
-    from feedhorn.datasets.tables import Columns, image_folder, read_listing
+    from feedhorn.datasets.tables.file_finder import FileFinder
+    from feedhorn.datasets.tables.table_reading import Columns, image_folder, read_listing
+    from feedhorn.datasets.tables.table_text import TextTable
 
     labels = arguments.label_column
     labels = labels[0] if labels and len(labels) == 1 else labels

@@ -8,7 +8,7 @@ import numpy as np
 from feedhorn.datamodules.splits import Split
 from feedhorn.datasets import ImageFiles, Layout
 from feedhorn.datasets.columns import Column
-from feedhorn.datasets.table_rows import NO_FOLD, shared_group
+from feedhorn.datasets.tables.table_rows import NO_FOLD, shared_group
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.text import printable
 

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 from feedhorn.datasets import Layout
-from feedhorn.datasets.file_finder import FileFinder
 from feedhorn.datasets.file_lists import layout_of
 from feedhorn.datasets.stores.places import read_bytes
 from feedhorn.datasets.stores.urls import is_url, public
-from feedhorn.datasets.table_frames import FrameTable
-from feedhorn.datasets.table_text import Table, TextTable
-from feedhorn.datasets.tables import Columns, read_listing, read_unlabelled
+from feedhorn.datasets.tables.file_finder import FileFinder
+from feedhorn.datasets.tables.table_frames import FrameTable
+from feedhorn.datasets.tables.table_reading import Columns, read_listing, read_unlabelled
+from feedhorn.datasets.tables.table_text import Table, TextTable
 from feedhorn.datasets.walk import Folder
 
 LayoutFinder = Callable[[Sequence[str] | None], Layout]

@@ -30,7 +30,7 @@ from feedhorn.datasets.stores.parquet import parquet_finder
 from feedhorn.datasets.stores.places import Patterns, in_place
 from feedhorn.datasets.stores.shards import shard_finder
 from feedhorn.datasets.stores.urls import Private, guarded, is_url
-from feedhorn.datasets.tables import Columns, Heading, image_folder
+from feedhorn.datasets.tables.table_reading import Columns, Heading, image_folder
 from feedhorn.datasets.tasks import Task
 from feedhorn.datasets.walk import top_folder
 from feedhorn.engine.cpu.kernels.table import Ints

@@ -20,7 +20,7 @@ from feedhorn.datasets.stl10_dataset import STL10
 from feedhorn.datasets.storage import cache_home
 from feedhorn.datasets.stores.huggingface import HuggingFaceImages
 from feedhorn.datasets.stores.protocol import StoreError
-from feedhorn.datasets.tables import read_table
+from feedhorn.datasets.tables.table_reading import read_table
 
 __all__ = [
     "CIFAR10",

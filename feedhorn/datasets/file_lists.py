@@ -15,8 +15,8 @@ from feedhorn.datasets.listed_targets import Found, find_targets
 from feedhorn.datasets.listing import PREDICT, TRAIN, Listing
 from feedhorn.datasets.paths import PathList, path_order
 from feedhorn.datasets.storage import StrPath
-from feedhorn.datasets.table_rows import Rows
-from feedhorn.datasets.table_values import Values, several_classes
+from feedhorn.datasets.tables.table_rows import Rows
+from feedhorn.datasets.tables.table_values import Values, several_classes
 from feedhorn.datasets.tasks import Task, as_array, as_extras, as_targets, check_task, no_labels, text_array
 from feedhorn.text import printable
 

@@ -17,7 +17,7 @@ from feedhorn.datasets.deep_images import ValueRange, checked_range
 from feedhorn.datasets.paths import PathList, composed, natural_order, path_order
 from feedhorn.datasets.stores.protocol import ByteStore
 from feedhorn.datasets.stores.urls import is_url
-from feedhorn.datasets.table_rows import Rows
+from feedhorn.datasets.tables.table_rows import Rows
 from feedhorn.datasets.tasks import Extras, Task, as_labels, as_targets, extras_at, sample_value
 
 Loader = Callable[[str], Any]

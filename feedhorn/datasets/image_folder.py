@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from feedhorn.datasets.account import Account
 from feedhorn.datasets.array_dataset import Transform
-from feedhorn.datasets.class_folders import by_folder
 from feedhorn.datasets.deep_images import ValueRange
 from feedhorn.datasets.depth_check import check_depth
-from feedhorn.datasets.file_labels import LabelFrom, by_file, by_metadata, without_labels
+from feedhorn.datasets.folders.class_folders import by_folder
+from feedhorn.datasets.folders.file_labels import LabelFrom, by_file, by_metadata, without_labels
+from feedhorn.datasets.folders.split_folders import EXPECTED
+from feedhorn.datasets.folders.stray_masks import leave_out_masks
 from feedhorn.datasets.image_files import ImageFiles, Layout, Loader, class_names
-from feedhorn.datasets.split_folders import EXPECTED
 from feedhorn.datasets.storage import StrPath
 from feedhorn.datasets.stores.protocol import Tree
-from feedhorn.datasets.stray_masks import leave_out_masks
 from feedhorn.datasets.walk import FileFilter, top_folder
 
 

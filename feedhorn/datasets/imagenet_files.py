@@ -2,7 +2,7 @@
 
 from feedhorn.datasets.storage import StrPath, absolute
 from feedhorn.datasets.stores.urls import is_url
-from feedhorn.datasets.table_text import TextTable
+from feedhorn.datasets.tables.table_text import TextTable
 
 _IMAGES = ("ILSVRC", "Data", "CLS-LOC")
 _SOLUTION = "LOC_val_solution.csv"

@@ -11,7 +11,7 @@ from feedhorn.datasets.account import Account, NoLabelsError
 from feedhorn.datasets.class_labels import MISSING, as_number, index_classes, is_minus_one, tidy
 from feedhorn.datasets.columns import Column, first
 from feedhorn.datasets.listing import PREDICT, TEST, TRAIN, Listing
-from feedhorn.datasets.table_values import Values
+from feedhorn.datasets.tables.table_values import Values
 from feedhorn.datasets.tasks import check_values, no_labels, one_hot_classes
 from feedhorn.text import printable
 

@@ -11,8 +11,8 @@ from feedhorn.datasets.account import Account
 from feedhorn.datasets.columns import Column
 from feedhorn.datasets.paths import PathList
 from feedhorn.datasets.stores.protocol import ByteStore
-from feedhorn.datasets.table_rows import Rows
-from feedhorn.datasets.table_values import Values
+from feedhorn.datasets.tables.table_rows import Rows
+from feedhorn.datasets.tables.table_values import Values
 from feedhorn.datasets.tasks import Extras, Task
 from feedhorn.text import printable
 

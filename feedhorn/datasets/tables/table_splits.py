@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedhorn.datasets.columns import Column, first
+from feedhorn.datasets.folders.split_names import split_name
 from feedhorn.datasets.image_files import SPLITS
-from feedhorn.datasets.split_names import split_name
-from feedhorn.datasets.table_text import Table, where
+from feedhorn.datasets.tables.table_text import Table, where
 from feedhorn.datasets.walk import IMAGE_SUFFIXES
 
 _HEADING = re.compile(r"(data)?[ _]?(split|subset|partition)|train[ _]?test([ _]?split)?", re.IGNORECASE)

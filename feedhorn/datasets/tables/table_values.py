@@ -12,7 +12,7 @@ import numpy as np
 
 from feedhorn.datasets.class_labels import MISSING, as_number, index_classes, tidy
 from feedhorn.datasets.columns import Column, first
-from feedhorn.datasets.table_text import Table, where
+from feedhorn.datasets.tables.table_text import Table, where
 from feedhorn.datasets.tasks import RowName, Task, as_extras
 
 _FLAGS = {"true": 1.0, "false": 0.0}

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from feedhorn.datasets.account import Account
 from feedhorn.datasets.class_labels import tidy
 from feedhorn.datasets.columns import Column, first
-from feedhorn.datasets.file_finder import FileFinder
 from feedhorn.datasets.file_lists import two_labels
+from feedhorn.datasets.folders.split_names import splits_in_paths
 from feedhorn.datasets.listing import PREDICT, TRAIN, VAL, Listing
-from feedhorn.datasets.split_names import splits_in_paths
 from feedhorn.datasets.storage import StrPath
 from feedhorn.datasets.stores.protocol import Tree
-from feedhorn.datasets.table_rows import Rows, read_folds, read_groups
-from feedhorn.datasets.table_splits import IGNORE, find_split_column, holds_splits, row_splits
-from feedhorn.datasets.table_text import Table, TextTable, position_of, where
-from feedhorn.datasets.table_values import read_extras, read_labels
+from feedhorn.datasets.tables.file_finder import FileFinder
+from feedhorn.datasets.tables.table_rows import Rows, read_folds, read_groups
+from feedhorn.datasets.tables.table_splits import IGNORE, find_split_column, holds_splits, row_splits
+from feedhorn.datasets.tables.table_text import Table, TextTable, position_of, where
+from feedhorn.datasets.tables.table_values import read_extras, read_labels
 from feedhorn.datasets.tasks import Task, check_task
 from feedhorn.datasets.walk import IMAGE_SUFFIXES, Folder, top_folder
 from feedhorn.text import printable

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection
 
 from feedhorn.datasets.account import Account
+from feedhorn.datasets.folders.split_names import name_splits, split_name
 from feedhorn.datasets.paths import composed
-from feedhorn.datasets.split_names import name_splits, split_name
 from feedhorn.datasets.walk import Folder, split_of
 from feedhorn.text import printable
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from feedhorn.datasets.account import Account, NoLabelsError
 from feedhorn.datasets.class_labels import tidy
-from feedhorn.datasets.image_files import ImageFiles, Layout, unlabelled
-from feedhorn.datasets.paths import PathList, composed
-from feedhorn.datasets.split_folders import (
+from feedhorn.datasets.folders.split_folders import (
     EXPECTED,
     classes_line,
     inner_names,
@@ -20,7 +18,9 @@ from feedhorn.datasets.split_folders import (
     unwrapped,
     wraps,
 )
-from feedhorn.datasets.split_names import name_splits, split_name
+from feedhorn.datasets.folders.split_names import name_splits, split_name
+from feedhorn.datasets.image_files import ImageFiles, Layout, unlabelled
+from feedhorn.datasets.paths import PathList, composed
 from feedhorn.datasets.walk import Folder
 from feedhorn.text import printable, some
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedhorn.datasets.columns import Column
+from feedhorn.datasets.folders.stray_masks import names_masks
 from feedhorn.datasets.image_files import SPLITS
-from feedhorn.datasets.stray_masks import names_masks
 from feedhorn.datasets.walk import split_of
 from feedhorn.text import printable, some
 

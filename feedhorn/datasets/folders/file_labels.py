@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 
 from feedhorn.datasets.account import Account
 from feedhorn.datasets.columns import Column, first
-from feedhorn.datasets.file_finder import FileFinder
 from feedhorn.datasets.file_lists import layout_of
+from feedhorn.datasets.folders.split_folders import EXPECTED, split_folders
+from feedhorn.datasets.folders.split_names import split_name, splits_in_paths
 from feedhorn.datasets.image_files import SPLITS, ImageFiles, Layout, unlabelled
 from feedhorn.datasets.listing import PREDICT, TEST, TRAIN, VAL, Listing
 from feedhorn.datasets.paths import PathList
-from feedhorn.datasets.split_folders import EXPECTED, split_folders
-from feedhorn.datasets.split_names import split_name, splits_in_paths
-from feedhorn.datasets.table_text import TextTable
-from feedhorn.datasets.tables import Columns, read_listing
+from feedhorn.datasets.tables.file_finder import FileFinder
+from feedhorn.datasets.tables.table_reading import Columns, read_listing
+from feedhorn.datasets.tables.table_text import TextTable
 from feedhorn.datasets.walk import Folder
 from feedhorn.text import printable
 

@@ -1,0 +1,1 @@
+"""Working out how a folder of images is laid out."""

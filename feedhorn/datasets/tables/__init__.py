@@ -1,0 +1,1 @@
+"""Tables of files and targets, in a file or a DataFrame."""
