@@ -46,14 +46,15 @@ def checked_groups(layout: Layout, train: ImageFiles, group_of: Callable[[Path],
     if (folds := folds_of(train)) is not None:
         parts[: len(train)] = folds
 
-    def place(row: int) -> str:
+    def place(row: int) -> tuple[str, str]:
         name, files = list(splits.items())[which := int(np.searchsorted(ends, row, "right"))]
         part = f"fold {parts[row]}" if parts[row] >= NO_FOLD else name
-        return printable(f"{files.paths[row - int(ends[which]) + len(files)]} ({part})")
+        return printable(files.paths[row - int(ends[which]) + len(files)]), part
 
     if pair := shared_group(groups.codes, parts):
+        (other, there), (file, here) = map(place, pair)
         raise ValueError(
-            f"The group {groups[pair[1]]!r} of {place(pair[1])} is in another split too, with {place(pair[0])}. "
-            "Put all of its images in one."
+            f"The group {groups[pair[1]]!r} of {file} is in another split too: that file is in {here}, and {other} is "
+            f"in {there}. Put all of the group's images in one."
         )
     return list(groups.codes[: len(train)].tolist())

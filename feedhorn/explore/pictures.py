@@ -71,9 +71,9 @@ def _random_samples(reader: Reader, dataset: Any, count: int, seed: int) -> list
     """Readable samples, each with its index."""
     if isinstance(dataset, IterableDataset):
         return [(index, *sample) for index, sample in enumerate(_take(reader, dataset, count))]
-    order = np.random.default_rng(seed).permutation(len(dataset))
+    order = np.random.default_rng(seed).permutation(len(dataset)).tolist()
     samples = _take(reader, Subset(dataset, order), count)
-    readable = (index for index in order.tolist() if _file_of(dataset, index) not in reader.bad_files)
+    readable = (index for index in order if _file_of(dataset, index) not in reader.bad_files)
     return [(index, *sample) for sample, index in zip(samples, readable, strict=False)]
 
 
