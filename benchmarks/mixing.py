@@ -18,7 +18,7 @@ from benchmarks.workloads import WORKLOADS
 from feedhorn.datamodules import ImageFolderDataModule
 
 TARGET = 0.7
-PHOTOS, ROUNDS = 1536, 7
+PHOTOS, ROUNDS = 1536, 5
 
 
 def _mixers() -> dict[str, Any]:
