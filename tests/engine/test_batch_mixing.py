@@ -3,13 +3,17 @@
 import copy
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 from timm.data import Mixup
 from torchvision.transforms import v2
 
+from feedhorn.datamodules import TensorDataModule
+from feedhorn.engine.cpu.unwritten import Unwritten
 from feedhorn.engine.generators import user_code
-from feedhorn.engine.loader.batch_mixing import mixer
+from feedhorn.engine.loader.batch_mixing import mix_unwritten, mixer
+from tests.engine.helpers import as_images, noise
 
 
 def batch(count=6, shape=(3, 17, 11), dtype=torch.float32):
@@ -115,3 +119,35 @@ def test_a_subclass_of_timms_runs_its_own_code():
             return 1.0
 
     assert not mixer(Mine(num_classes=5))(batch())[0].any()
+
+
+@pytest.mark.parametrize("size", [(9, 7), (5, 16), (32, 32), (17, 41)])
+@pytest.mark.parametrize(
+    "step",
+    [
+        *(make() for make in MIXERS.values()),
+        *(Mixup(0.8, 1, prob=0.7, mode=m, num_classes=5) for m in ("batch", "elem")),
+    ],
+)
+def test_mixing_while_the_floats_are_written(step, size):
+    images = as_images([noise(*size, seed=seed) for seed in range(6)]).own()
+    unwritten, labels = Unwritten(images, (np.float32([0.1, 0.2, 3]), np.float32([-2, 0, 1])), False), batch()[1]
+    for seed in range(6):
+        with user_code(seed):
+            expected = list(step(unwritten.plain(), labels))
+        with user_code(seed):
+            torch.testing.assert_close(mix_unwritten(step, [unwritten, labels]), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("step", [MIXERS["choice"](), Mixup(0.8, 1, num_classes=5, mode="pair")])
+@pytest.mark.parametrize("last", [v2.Normalize([0.4], [0.2]), v2.RandomErasing()])
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_loader_gives_what_the_library_would(step, last, threads):
+    def batches(batch_transform):
+        torch.manual_seed(0)
+        steps = v2.Compose([v2.ToImage(), v2.RandomCrop(20), v2.ToDtype(torch.float32, True), last])
+        options = {"batch_size": 4, "val_split": 0, "num_threads": threads, "batch_transform": batch_transform}
+        module = TensorDataModule(*batch(22, (3, 24, 24), torch.uint8), train_transforms=steps, **options)
+        return list(module.train_dataloader())
+
+    torch.testing.assert_close(batches(step), batches(lambda given: list(step(*given))), rtol=0, atol=0)

@@ -3,11 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.bounds import array, each, kernel, reads, writes
+from feedhorn.engine.cpu.kernels.bounds import array, each, kernel, per_channel, reads, writes
 from feedhorn.engine.cpu.kernels.jit import helper, pointer
-from feedhorn.engine.cpu.kernels.table import ADDRESS, PLANE, Ints
+from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, fence, traced
+from feedhorn.engine.cpu.kernels.table import ADDRESS, PLANE, SIZE, Ints
 
 Singles = NDArray[np.float32]
+BLOCK = 16
 
 
 @kernel(source=reads(), totals=writes(like="source", type_of="weights"), weights=each())
@@ -67,3 +69,57 @@ def mix_in_place(images: Singles, rings: Ints, boxes: Ints, weights: Singles) ->
             _mix_box(start + size * i, other, images, boxes[i], weights[i, 0], weights[i, 1])
     # Numba frees an array after its last mention, and addresses do not count.
     scratch[size] = 0
+
+
+@traced
+def _write_row(
+    code: Code,
+    own: Lanes,
+    other: Lanes,
+    target: Lanes,
+    width: Lanes,
+    left: Lanes,
+    right: Lanes,
+    scale: Lanes,
+    offset: Lanes,
+    kept: Lanes,
+    taken: Lanes,
+) -> None:
+    for block in code.each((width + (BLOCK - 1)) / BLOCK):
+        # The last block overlaps the one before it, so that nothing beyond the row is touched.
+        x = (block * BLOCK).at_most(width - BLOCK)
+        first, second = (code.load(row + x, BLOCK).to(np.float32) * scale + offset for row in (own, other))
+        places = code.constant(range(BLOCK), np.int32) + x
+        mixed = ((places >= left) & (places < right)).choose(first * kept + second * taken, first)
+        mixed.stream(target + x * 4, code.constant([0], np.int64))
+
+
+def _fills_the_batch(source: Ints, scale: Singles, offset: Singles, batch: Singles, partners: Ints, *_: object) -> bool:
+    fits = batch.shape[1] == len(scale) and batch.shape[3] >= BLOCK and (source[:, SIZE] == batch.shape[2:]).all()
+    return bool(fits and partners.min() >= 0 and partners.max() < len(source))
+
+
+@kernel(
+    source=reads(),
+    scale=per_channel(),
+    offset=per_channel(),
+    batch=each(None, None, None),
+    partners=each(),
+    boxes=each(4),
+    weights=each(2),
+    needs=_fills_the_batch,
+)
+def write_mixed(
+    source: Ints, scale: Singles, offset: Singles, batch: Singles, partners: Ints, boxes: Ints, weights: Singles
+) -> None:
+    """Write what `move.stack` and then `mix_in_place` would, in one pass."""
+    _, channels, height, width = batch.shape
+    for i in range(len(source)):
+        own, other, target = source[i, ADDRESS], source[partners[i], ADDRESS], np.int64(batch[i].ctypes.data)
+        kept, taken, left = weights[i, 0], weights[i, 1], boxes[i, 1]
+        for channel in range(channels):
+            for y in range(height):
+                right = boxes[i, 3] if boxes[i, 0] <= y < boxes[i, 2] else 0
+                _write_row(own, other, target, width, left, right, scale[channel], offset[channel], kept, taken)
+                own, other, target = own + width, other + width, target + 4 * width
+    fence()

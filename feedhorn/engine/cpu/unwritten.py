@@ -1,0 +1,45 @@
+"""A batch whose floats are written by whoever mixes it, as a second pass would take longer than making them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.kernels import mixing
+from feedhorn.engine.cpu.kernels.mixing import Singles
+from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.cpu.output import Conversion, Stack
+
+
+@dataclass(frozen=True)
+class Unwritten:
+    """Owned images of one size, and their conversion to floats."""
+
+    images: Images
+    conversion: Conversion
+    pin: bool
+
+    def __getitem__(self, rows: slice) -> "Unwritten":
+        return replace(self, images=self.images.select(rows))
+
+    @property
+    def can_be_mixed(self) -> bool:
+        return bool(self.images.sizes[0, 1] >= mixing.BLOCK)
+
+    def plain(self) -> Tensor:
+        return Stack(self.images, self.conversion, self.pin, len(self.images))[0 : len(self.images)]
+
+    def room(self) -> Tensor:
+        shape = len(self.images), self.images.channels, *self.images.sizes[0].tolist()
+        if self.pin:
+            return torch.empty(shape, dtype=torch.float32, pin_memory=True)
+        memory, _ = self.images.buffers.take(4 * int(np.prod(shape)))
+        return torch.from_numpy(np.ndarray(shape, np.float32, memory))
+
+    def mix_into(self, batch: Singles, rings: Ints, boxes: Ints, weights: Singles) -> None:
+        """The arguments are those of `mix_in_place`, with every image in a ring."""
+        partners = np.full(len(batch), -1)
+        partners[rings] = np.roll(rings, -1, axis=1)
+        mixing.write_mixed(self.images, *self.conversion, batch, partners, boxes, weights)
