@@ -24,7 +24,7 @@ lint: setup
 gpu-check: setup
 	$(BIN)/python -m benchmarks.gpu_check
 
-# The pixel tests, in two new environments.
+# The pixel tests, in two new environments. Old libraries warn of one another, which fails no test here.
 pixels: pixels-oldest pixels-newest
 
 pixels-oldest: VERSIONS = $(FLOORS)
@@ -32,7 +32,7 @@ pixels-oldest pixels-newest:
 	$(PYTHON) -m venv --clear .venv/$@
 	.venv/$@/bin/pip install --quiet --no-compile --editable . hypothesis pytest scipy $(VERSIONS)
 	.venv/$@/bin/pip list | grep -iE "^(numba|numpy|pillow|torch|torchvision) "
-	.venv/$@/bin/pytest -q $(PIXEL_TESTS)
+	.venv/$@/bin/pytest -q -W default::DeprecationWarning $(PIXEL_TESTS)
 
 guard-pages: setup
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m tests.engine.random_pipelines $(PIPELINES)

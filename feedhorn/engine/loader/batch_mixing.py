@@ -134,7 +134,7 @@ def _mix_mirrored(step: Step, mix: Kernel, images: Tensor) -> float | Tensor:
     else:
         shares, cuts = step._params_per_elem(count if step.mode == "elem" else count // 2)
     boxes = np.outer(shares != 1, (0, 0, height, width))
-    weights = np.stack([shares * ~cuts, 1 - shares], axis=1).astype(np.float32)
+    weights = np.stack([shares * ~cuts, 1 - shares * ~cuts], axis=1).astype(np.float32)
     for i in np.flatnonzero(cuts & (shares != 1)):
         (top, bottom, left, right), shares[i] = sys.modules[_TIMM].cutmix_bbox_and_lam(
             images.shape, shares[i], ratio_minmax=step.cutmix_minmax, correct_lam=step.correct_lam
