@@ -131,7 +131,7 @@ def test_a_subclass_of_timms_runs_its_own_code():
 )
 def test_mixing_while_the_floats_are_written(step, size):
     images = as_images([noise(*size, seed=seed) for seed in range(6)]).own()
-    unwritten, labels = Unwritten(images, (np.float32([0.1, 0.2, 3]), np.float32([-2, 0, 1])), False), batch()[1]
+    unwritten, labels = Unwritten(images, (np.float32([0.1, 0.2, 3]), np.float32([-2, 0, 1])), None), batch()[1]
     for seed in range(6):
         with user_code(seed):
             expected = list(step(unwritten.plain(), labels))

@@ -10,7 +10,7 @@ from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels import mixing
 from feedhorn.engine.cpu.kernels.mixing import Singles
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.cpu.output import Conversion, Stack
+from feedhorn.engine.cpu.output import Conversion, Memory, Stack
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Unwritten:
 
     images: Images
     conversion: Conversion
-    pin: bool
+    memory: Memory | None
 
     def __getitem__(self, rows: slice) -> "Unwritten":
         return replace(self, images=self.images.select(rows))
@@ -29,12 +29,12 @@ class Unwritten:
         return bool(self.images.sizes[0, 1] >= mixing.BLOCK)
 
     def plain(self) -> Tensor:
-        return Stack(self.images, self.conversion, self.pin, len(self.images))[0 : len(self.images)]
+        return Stack(self.images, self.conversion, self.memory, len(self.images))[0 : len(self.images)]
 
     def room(self) -> Tensor:
         shape = len(self.images), self.images.channels, *self.images.sizes[0].tolist()
-        if self.pin:
-            return torch.empty(shape, dtype=torch.float32, pin_memory=True)
+        if self.memory:
+            return self.memory(shape, torch.float32)
         memory, _ = self.images.buffers.take(4 * int(np.prod(shape)))
         return torch.from_numpy(np.ndarray(shape, np.float32, memory))
 
