@@ -195,7 +195,8 @@ def check_module(cases, arrays, folder=None, stacked=True, **options):
     options |= {"train_transforms": steps, "val_transforms": steps, "val_split": 0, "shuffle": folder is None}
     options |= {} if stacked else {"collate_fn": lambda samples: list(zip(*samples, strict=True))}
     if folder is None:
-        module = TensorDataModule(np.stack(arrays).transpose(0, 3, 1, 2), np.arange(len(arrays)), **options)
+        pixels = np.stack(arrays).transpose(0, 3, 1, 2)
+        module = TensorDataModule(pixels, np.arange(len(arrays)), channels_last=False, **options)
     else:
         for number, pixels in enumerate(arrays):
             Path(folder, f"{number:03}").mkdir()
