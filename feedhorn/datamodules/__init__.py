@@ -15,6 +15,8 @@ from feedhorn.datamodules.imagenette_datamodule import ImagenetteDataModule
 from feedhorn.datamodules.kitti_datamodule import KittiDataModule
 from feedhorn.datamodules.mnist_datamodule import MNISTDataModule
 from feedhorn.datamodules.segmentation_datamodule import SegmentationDataModule
+from feedhorn.datamodules.sklearn_datamodule import SklearnDataModule, SklearnDataset
+from feedhorn.datamodules.ssl_imagenet_datamodule import SSLImagenetDataModule
 from feedhorn.datamodules.stl10_datamodule import STL10DataModule
 from feedhorn.datamodules.tensor_datamodule import TensorDataModule
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
@@ -35,8 +37,11 @@ __all__ = [
     "ImagenetteDataModule",
     "KittiDataModule",
     "MNISTDataModule",
+    "SSLImagenetDataModule",
     "STL10DataModule",
     "SegmentationDataModule",
+    "SklearnDataModule",
+    "SklearnDataset",
     "TensorDataModule",
     "TinyCIFAR10DataModule",
     "VOCDetectionDataModule",

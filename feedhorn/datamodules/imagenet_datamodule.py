@@ -5,7 +5,7 @@ from typing import Any
 
 from torchvision import transforms
 
-from feedhorn.datamodules.attributes import Transform
+from feedhorn.datamodules.attributes import Transform, derived
 from feedhorn.datamodules.image_folder_datamodule import ImageFolderDataModule
 from feedhorn.datamodules.splits import Split, last_of_each_class
 from feedhorn.datasets import Layout
@@ -52,7 +52,7 @@ class ImagenetDataModule(ImageFolderDataModule):
         )
         self.num_imgs_per_val_class = num_imgs_per_val_class
 
-    @property
+    @derived
     def num_samples(self) -> int:
         """The length of the training split."""
         return len(self._ready("train"))
@@ -94,4 +94,7 @@ class ImagenetDataModule(ImageFolderDataModule):
     def _divide(self, dataset: Any, validate: bool = True, **more: Any) -> Split:
         if self.num_folds or self.groups or self.test_split or self.val_split:
             return super()._divide(dataset)
+        return self._held_out_by_class(dataset)
+
+    def _held_out_by_class(self, dataset: Any) -> Split:
         return last_of_each_class(dataset.item_labels, int(self.seed), self.num_imgs_per_val_class)

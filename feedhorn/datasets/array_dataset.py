@@ -42,6 +42,7 @@ class ArrayDataset(Dataset[tuple[Any, ...]]):
 
     task: Task = "multiclass"
     extra_columns: Extras = {}
+    target_transform: Transform | None = None
 
     def __init__(
         self,
@@ -65,7 +66,7 @@ class ArrayDataset(Dataset[tuple[Any, ...]]):
             )
             self.targets = torch.tensor(checked)
         self.extra_columns = as_extras(extra_columns, count)
-        self.transform = transform
+        self.transform, self.target_transform = transform, None
 
     @property
     def data(self) -> Any:
@@ -93,8 +94,9 @@ class ArrayDataset(Dataset[tuple[Any, ...]]):
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         image, label = self._images[index], self._relabel(np.asarray(self.targets[index]))
+        target = label.item() if self.task == "multiclass" else torch.tensor(label, dtype=torch.float32)
         rest = (
-            label.item() if self.task == "multiclass" else torch.tensor(label, dtype=torch.float32),
+            target if self.target_transform is None else self.target_transform(target),
             *extras_at(self.extra_columns, index),
         )
         if self.transform is None:

@@ -1,16 +1,19 @@
 """The base of datasets that are downloaded once and kept as `.pt` files."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urljoin
 
 import torch
 from torch import Tensor
 
 from feedhorn.datasets.archives import extract
 from feedhorn.datasets.array_dataset import ArrayDataset, Transform
-from feedhorn.datasets.download import fetch, find_copy, mismatch, sources
+from feedhorn.datasets.download import fetch, fetch_unverified, find_copy, mismatch, sources
 from feedhorn.datasets.storage import StrPath, absolute, cache_entry, is_writable, locked, scratch
 from feedhorn.datasets.tasks import as_labels
 from feedhorn.text import printable
@@ -26,6 +29,11 @@ class LightDataset(ArrayDataset):
         train: The training split, or else the test split.
         transform: Receives each image as a PIL image.
         download: Whether to fetch what is missing. A local copy is adopted either way.
+        root: torchvision's name for `data_dir`.
+        target_transform: Applied to each label.
+
+    A subclass in pl_bolts' style has neither `FILES` nor `parse`. It sets `dir_path`, `data` and `targets` and defines
+    `__getitem__`, and the base only lends it `cached_folder_path`, `_download_from_url` and `_prepare_subset`.
     """
 
     DATASET_NAME: str
@@ -34,21 +42,34 @@ class LightDataset(ArrayDataset):
     # Folders, relative to `data_dir`, where another library leaves `FILES` or what `parse` reads.
     ADOPT_FROM: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+    cache_folder_name = "complete"
+    _home: Path | None = None
+    _mapped: tuple[Any, int] = (None, 0)
 
     def __init__(
-        self, data_dir: StrPath = ".", train: bool = True, transform: Transform | None = None, download: bool = True
+        self,
+        data_dir: StrPath = ".",
+        train: bool = True,
+        transform: Transform | None = None,
+        download: bool = True,
+        *,
+        root: StrPath | None = None,
+        target_transform: Transform | None = None,
     ) -> None:
-        self.dir_path, self.train = absolute(data_dir), bool(train)
+        if self._keeps_own_files:
+            return
+        if train not in (True, False) or callable(download):
+            raise TypeError(
+                f"The arguments are (data_dir, train, transform, download); got {train=} and {download=}. "
+                "Pass any other by keyword."
+            )
+        self.dir_path, self.train = absolute(data_dir if root is None else root), bool(train)
         self._channels_last = None
         self._home = self.dir_path / self.DATASET_NAME
         if not (self._cache_file.exists() or is_writable(self._home)):
             self._home = cache_entry("datasets", self._home)
-        cached = self._read(self._cache_file)
-        if cached is None:
-            self._prepare(download)
-            cached = _load(self._cache_file)
-        self._mapped: tuple[Any, int] = (cached[0], cached[0]._version)
-        super().__init__(*cached, transform)
+        super().__init__(*self._open(download), transform)
+        self.target_transform = target_transform
 
     def parse(self, folder: Path, train: bool) -> tuple[Tensor, Tensor]:
         """Return uint8 images (N, C, H, W) and their labels from the extracted files."""
@@ -56,25 +77,59 @@ class LightDataset(ArrayDataset):
 
     @property
     def cached_folder_path(self) -> str:
-        return str(self._home / "complete")
+        home = self._home or Path(self.dir_path, getattr(self, "DATASET_NAME", "light"))
+        return str(home / self.cache_folder_name)
 
-    @property
+    @cached_property
     def class_to_idx(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.classes)}
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__() | {"_mapped": (None, 0)}
         mapped, version = self._mapped
-        if self.data is mapped and mapped._version == version:  # neither replaced nor edited in place
+        if (
+            mapped is not None and self.data is mapped and mapped._version == version
+        ):  # neither replaced nor edited in place
             del state["_data"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if self._keeps_own_files and "_data" not in state:
+            return
         if "_data" not in state:
             self._data = _load(self._cache_file)[0]
             self._mapped = (self._data, self._data._version)
         super().__setstate__({})
+
+    @property
+    def _keeps_own_files(self) -> bool:
+        kind = type(self)
+        return not self.FILES and kind.parse is LightDataset.parse and kind.__getitem__ is not ArrayDataset.__getitem__
+
+    def _as_images(self, data: Any) -> Any:
+        return data if self._keeps_own_files else super()._as_images(data)
+
+    def _download_from_url(self, base_url: str, data_folder: StrPath, file_name: str) -> None:
+        """Download one file, with retries but with no checksum."""
+        fetch_unverified(urljoin(base_url, file_name), Path(data_folder, file_name))
+
+    @staticmethod
+    def _prepare_subset(
+        full_data: Tensor, full_targets: Tensor, num_samples: int, labels: Iterable[int]
+    ) -> tuple[Tensor, Tensor]:
+        """The first `num_samples` samples of each of `labels`, in their original order."""
+        keep = torch.cat([torch.where(full_targets == label)[0][:num_samples] for label in labels]).unique()
+        return full_data[keep], full_targets[keep]
+
+    def _open(self, download: bool) -> tuple[Tensor, Tensor]:
+        """The cache's content, mapped. It is built first if need be."""
+        cached = self._read(self._cache_file)
+        if cached is None:
+            self._prepare(download)
+            cached = _load(self._cache_file)
+        self._mapped = (cached[0], cached[0]._version)
+        return cached
 
     @property
     def _part(self) -> Any:
@@ -102,14 +157,15 @@ class LightDataset(ArrayDataset):
 
     def _prepare(self, download: bool) -> None:
         """Build the cache from intact archives, or else from an unpacked copy, or else from a download."""
-        downloads = self._home / "downloads"
+        home = self._home or self.dir_path
+        downloads = home / "downloads"
         adopted = [self.dir_path / name for name in self.ADOPT_FROM if (self.dir_path / name).is_dir()]
         places = list(dict.fromkeys([downloads, self.dir_path / self.DATASET_NAME, self.dir_path, *adopted]))
         copies = {name: find_copy(name, sha256, places) for name, sha256 in self.FILES.items()}
         parsed = None if all(copies.values()) else self._adopt(adopted)
         if parsed is None and not (download or all(copies.values())):
             raise self._not_found(places)
-        with locked(Path(self.cached_folder_path)), scratch(self._home / "extracted") as folder:
+        with locked(Path(self.cached_folder_path)), scratch(home / "extracted") as folder:
             if self._read(self._cache_file):  # another process built it while this one waited
                 return
             if parsed is None:

@@ -94,7 +94,16 @@ def fetch_folder(
         (staging / folder.name).rename(folder)
 
 
-def _download(url: str, target: Path, sha256: str) -> str | None:
+def fetch_unverified(url: str, target: Path) -> None:
+    """Download a file whose checksum is not known. It appears under its name only when it is whole."""
+    with locked(target):
+        # Nothing could show that what an earlier run left belongs to the same file.
+        target.with_name(target.name + ".part").unlink(missing_ok=True)
+        if cause := _download(url, target, None):
+            raise DownloadError(printable(f"Cannot download {url}: {cause}"))
+
+
+def _download(url: str, target: Path, sha256: str | None) -> str | None:
     """Download `url` to `target`, or return the cause of the failure."""
     target.parent.mkdir(parents=True, exist_ok=True)
     part = target.with_name(target.name + ".part")
@@ -112,7 +121,7 @@ def _download(url: str, target: Path, sha256: str) -> str | None:
         except _NETWORK_FAULTS as error:
             cause = f"{type(error).__name__}: {error}"
         else:
-            if not (cause := mismatch(part, sha256)):
+            if not (cause := mismatch(part, sha256) if sha256 else None):
                 part.replace(target)
                 return None
             part.unlink()

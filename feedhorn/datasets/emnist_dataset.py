@@ -38,11 +38,12 @@ class EMNIST(LightDataset):
         train: bool = True,
         transform: Transform | None = None,
         download: bool = True,
+        **kwargs: Any,
     ) -> None:
         if split not in self.CLASSES:
             raise ValueError(f"split must be one of {list(self.CLASSES)}, got {split!r}.")
         self.split, self.classes = split, self.CLASSES[split]
-        super().__init__(data_dir, train, transform, download)
+        super().__init__(data_dir, train, transform, download, **kwargs)
 
     def parse(self, folder: Path, train: bool) -> tuple[Tensor, Tensor]:
         prefix = f"emnist-{self.split}-{'train' if train else 'test'}"

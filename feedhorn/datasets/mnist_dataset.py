@@ -51,14 +51,23 @@ class FashionMNIST(MNIST):
 
 
 class Binary(LightDataset):
-    """Mixin: pixels above 127 become 255 and the others 0, in a cache of their own beside the grey one."""
+    """Mixin: pixels above `threshold` become 255 and the others 0, in a cache of their own beside the grey one."""
+
+    def __init__(self, *args: Any, threshold: float = 127, **kwargs: Any) -> None:
+        self._threshold = threshold
+        super().__init__(*args, **kwargs)
+
+    @property
+    def threshold(self) -> float:
+        return self._threshold
 
     def parse(self, folder: Path, train: bool) -> tuple[Tensor, Tensor]:
         images, labels = super().parse(folder, train)
-        return images.gt_(127).mul_(255), labels
+        return images.gt(float(self.threshold)).to(images.dtype).mul_(255), labels
 
     def _cache_names(self) -> dict[Any, str]:
-        return {part: f"binary_{name}" for part, name in super()._cache_names().items()}
+        prefix = "binary" if math.floor(self.threshold) == 127 else f"binary{math.floor(self.threshold)}"
+        return {part: f"{prefix}_{name}" for part, name in super()._cache_names().items()}
 
 
 class BinaryMNIST(Binary, MNIST):

@@ -18,7 +18,11 @@ from feedhorn.transforms.self_supervised.simclr_transforms import (
     SimCLRFinetuneTransform,
     SimCLRTrainDataTransform,
 )
-from feedhorn.transforms.self_supervised.swav_transforms import SwAVEvalDataTransform, SwAVTrainDataTransform
+from feedhorn.transforms.self_supervised.swav_transforms import (
+    SwAVEvalDataTransform,
+    SwAVFinetuneTransform,
+    SwAVTrainDataTransform,
+)
 
 __all__ = [
     "DataPreprocessor",
@@ -28,6 +32,7 @@ __all__ = [
     "SimCLRFinetuneTransform",
     "SimCLRTrainDataTransform",
     "SwAVEvalDataTransform",
+    "SwAVFinetuneTransform",
     "SwAVTrainDataTransform",
     "center_crop",
     "cifar10_normalization",

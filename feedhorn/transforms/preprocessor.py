@@ -35,8 +35,8 @@ class DataPreprocessor(nn.Module):
         if len(self.mean) != len(self.std) or not len(self.mean):
             raise ValueError(f"mean and std must each have one value a channel; got {mean} and {std}.")
 
-    def forward(self, batch: Mapping[str, Any]) -> tuple[list[Tensor], dict[str, Any]]:
-        """Turn `{"inputs": [NCHW, ...], "data_samples": {...}}` into `(views, data_samples)`."""
+    def forward(self, batch: Mapping[str, Any], training: bool = False) -> tuple[list[Tensor], dict[str, Any]]:
+        """Turn `{"inputs": [NCHW, ...], "data_samples": {...}}` into `(views, data_samples)`, training or not."""
         if not isinstance(batch, Mapping) or not isinstance(batch.get("inputs"), list | tuple):
             got = {key: type(value).__name__ for key, value in batch.items()} if isinstance(batch, Mapping) else None
             raise TypeError(

@@ -16,6 +16,7 @@ from feedhorn.engine.cpu.output import arrays_of, converted, pil_images
 from feedhorn.engine.pipeline.ops.albumentations_colour import Holes
 from feedhorn.engine.pipeline.ops.base import Op, run
 from feedhorn.engine.pipeline.ops.erase import Erase
+from feedhorn.engine.pipeline.ops.patches import Patches
 
 
 class Form(Enum):
@@ -53,6 +54,7 @@ class Program:
     scale: tuple[float, ...] = (1.0,)
     offset: tuple[float, ...] = (0.0,)
     erasures: tuple[Erase | Holes, ...] = ()
+    patches: Patches | None = None  # Cut last of all, so no step is fused after it.
     # Where masks or boxes lie on the images: gets each step, with the program before and after it, and adds their part.
     following: Callable[[Any, "Program", "Program"], "Program"] | None = None
 
@@ -71,4 +73,6 @@ class Program:
         if self.form.is_array:
             return [planes[0] if len(planes) == 1 else np.stack(list(planes), axis=2) for planes in arrays]
         tensors = list(map(torch.from_numpy, arrays))
+        if self.patches:
+            return [self.patches.cut(tensor[None])[0] for tensor in tensors]
         return [tensor.as_subclass(tv_tensors.Image) for tensor in tensors] if self.wrapped else tensors

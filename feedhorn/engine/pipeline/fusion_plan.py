@@ -70,7 +70,8 @@ class Plan:
 
     @property
     def only_converts(self) -> bool:
-        return not (self.cached or self.shared or self.multi_view or self.per_sample or self.views[0].program.erasures)
+        program = self.views[0].program
+        return not any((self.cached, self.shared, self.multi_view, self.per_sample, program.erasures, program.patches))
 
     @property
     def fuses_nothing(self) -> bool:
@@ -124,7 +125,7 @@ def make_plan(transform: Any, channels: int) -> Plan:
     steps = _opened(transform, Program(channels))
     view = _view(steps, Program(channels))
     head = view.program
-    several = _views(steps[-1], head) if len(view.steps) == 1 and not head.erasures else None
+    several = _views(steps[-1], head) if len(view.steps) == 1 and not (head.erasures or head.patches) else None
     if several:
         start, ops = replace(head, ops=()), head.ops
         made = {key: _view(_opened(one, start), start) for key, one in {id(p): p for p in several.pipelines}.items()}

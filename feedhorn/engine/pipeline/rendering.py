@@ -20,6 +20,7 @@ from feedhorn.engine.pipeline.chains import Pixels, Run, images_of, pixels_of
 from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.fusion_plan import Plan
 from feedhorn.engine.pipeline.ops.base import run
+from feedhorn.engine.pipeline.ops.patches import PatchStack
 
 # About what stays in a processor's cache while it is written and read.
 _WARM_BYTES = 4 << 20
@@ -50,10 +51,10 @@ def finished(images: Images, program: Program, rng: Draws, memory: Memory | None
     """What a program returns, once its operations have run: a `Stack` where that can be, or else a list."""
     if not _stackable(images, program):
         return program.samples(images, rng)
-    stack = Stack(images, program.conversion(), memory, len(images))
+    stack = Stack(images, program.conversion(), None if program.patches else memory, len(images))
     stack.write(0, partial(threads.share, ways=min(ways, _bytes(images, program) // (4 * SHARE_BYTES))))
     run(stack.written(), program.erasures, rng)
-    return stack
+    return PatchStack(stack, program.patches, memory) if program.patches else stack
 
 
 def _stackable(images: Images, program: Program) -> bool:
@@ -193,7 +194,7 @@ class Renderer:
     def _finish(self, job: Job, slots: Ints, number: int, images: Images, ways: int) -> Any:
         program = self.plan.views[number].program
         size = _bytes(images, program)
-        if not self.threads.number and not program.erasures and _stackable(images, program):
+        if not (self.threads.number or program.erasures or program.patches) and _stackable(images, program):
             # Written as they are handed over, small batches go to memory that is still warm.
             longest = int(np.diff(job.bounds).max())
             if batches := _WARM_BYTES * len(images) // (size * longest):

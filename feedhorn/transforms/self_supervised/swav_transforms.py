@@ -6,6 +6,7 @@ from torchvision.transforms import Compose, RandomHorizontalFlip, RandomResizedC
 
 from feedhorn.transforms.multi_view import MultiView
 from feedhorn.transforms.recipes import random_resized_crop
+from feedhorn.transforms.self_supervised.simclr_transforms import SimCLRFinetuneTransform
 from feedhorn.transforms.self_supervised.steps import color_jitter, distortions, evaluation_crop, to_tensor
 
 
@@ -63,3 +64,7 @@ class SwAVEvalDataTransform(SwAVTrainDataTransform):
     """As `SwAVTrainDataTransform`, but the online view is a centre crop."""
 
     _online_crop = staticmethod(evaluation_crop)
+
+
+class SwAVFinetuneTransform(SimCLRFinetuneTransform):
+    """One view for fine-tuning, which is the same as SimCLR's."""

@@ -127,6 +127,19 @@ class RandomCrop(Op):
 
 
 @dataclass(frozen=True)
+class ReflectedShift(Op):
+    reach: int
+
+    def draw(self, rng: Draws, sizes: Ints) -> tuple[Ints]:
+        return (corners_within(np.full_like(sizes, 2 * self.reach), rng.uniform(2)),)
+
+    def apply(self, images: Images, corners: Ints) -> None:
+        sizes = images.sizes.copy()
+        images.pad(np.full((len(images), 4), self.reach, np.int64), (0,), "reflect")
+        images.crop(corners, sizes)
+
+
+@dataclass(frozen=True)
 class RandomResizedCrop(Op):
     size: tuple[int, int]
     scale: Range

@@ -7,7 +7,6 @@ from torchvision.transforms import v2
 from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.ops.base import Op
 from feedhorn.engine.pipeline.ops.colour import Solarize
-from feedhorn.engine.pipeline.ops.pillow_blur import LARGEST_SIGMA, PillowBlur
 from feedhorn.engine.pipeline.readers import step_arguments as arguments
 from feedhorn.engine.pipeline.readers.meaning import Meaning, Role, Step, keep_if
 from feedhorn.engine.pipeline.readers.program_building import sometimes, then
@@ -63,10 +62,7 @@ def _by_chance(program: Program, prob: float, op: Op) -> Program:
     *_names("gaussian_blur.GaussianBlur"),
 )
 def _blur(program: Program, step: Step, prob: float, sigmas: Any) -> Program:
-    bounds = arguments.span(sigmas, 0)
-    if bounds[1] > LARGEST_SIGMA:
-        raise Unfusable(f"a deviation above {LARGEST_SIGMA}")
-    return _by_chance(program, prob, PillowBlur(bounds))
+    return _by_chance(program, prob, arguments.pillow_blur(sigmas))
 
 
 @reads(Meaning(Role.COLOUR, keep_if(lambda step: step.prob >= 1)), *_names("solarize.RandomSolarization"))

@@ -24,7 +24,7 @@ from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 # The reader modules of each top-level package. They load when an object from that package is first met.
 READERS = {
     "albumentations": ["albumentations_colour", "albumentations_containers", "albumentations_geometry"],
-    "feedhorn": ["feedhorn_steps", "scene_steps"],
+    "feedhorn": ["feedhorn_steps", "scene_steps", "self_supervised_steps"],
     "lightly": ["lightly_steps"],
     "timm": ["timm_policies", "timm_steps"],
     "torch": ["torchvision_containers"],
@@ -145,6 +145,8 @@ def fuse(step: Step, program: Program) -> Program:
         raise Unfusable("no kernel does this" if theirs else "your own code")
     if is_altered(step):
         raise Unfusable("it has forward hooks, or a method of its own")
+    if program.patches:
+        raise Unfusable("it is given patches")
     if program.form.is_array and not (found.meaning.takes_arrays or is_albumentations(step)):
         raise Unfusable("it is given an array")
     try:

@@ -16,6 +16,7 @@ from feedhorn.engine.cpu.kernels.move import PAD_MODES
 from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.ops.affine import Warp
 from feedhorn.engine.pipeline.ops.geometry import Range
+from feedhorn.engine.pipeline.ops.pillow_blur import LARGEST_SIGMA, PillowBlur
 
 _PILLOW_CODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
@@ -137,3 +138,10 @@ def warp(step: Any, program: Program) -> Warp:
     if name not in methods:
         raise Unfusable(f"interpolation={name!r} on {program.form.value}")
     return Warp(methods[name], fill(step, program), tensor)
+
+
+def pillow_blur(sigmas: Any) -> PillowBlur:
+    bounds = span(sigmas, 0)
+    if bounds[1] > LARGEST_SIGMA:
+        raise Unfusable(f"a deviation above {LARGEST_SIGMA}")
+    return PillowBlur(bounds)
