@@ -12,7 +12,7 @@ class CIFAR10DataModule(VisionDataModule):
     """CIFAR-10: 50,000 training and 10,000 test images of 32 by 32 pixels, in ten classes."""
 
     name = "cifar10"
-    dataset_cls = CIFAR10
+    dataset_cls: type = CIFAR10
     dims = (3, 32, 32)
 
     @derived
