@@ -89,6 +89,15 @@ def test_only_a_crops_rows_are_read(photos, monkeypatch):
     assert sorted(lengths) == sorted(3 * (15 * (64 - number) + 16) for number in range(COUNT))
 
 
+@pytest.mark.parametrize("pipeline", ["raw", "resized, then random"])
+def test_jpegs_reach_the_scratch_file_unchanged(tmp_path, photos, pipeline, decodes):
+    """They are written straight from where they were decoded, while the pipeline goes on."""
+    write_folder(tmp_path / "jpegs", suffix="jpg")
+    expected, decodes.value = epochs(module(tmp_path / "jpegs", pipeline, cache=None)), 0
+    assert torch.equal(epochs(module(tmp_path / "jpegs", pipeline, cache_memory=0)), expected)
+    assert decodes.value == COUNT
+
+
 def test_fused_draws_do_not_depend_on_the_batch_size(photos):
     assert torch.equal(epochs(module(photos, batch_size=1)), epochs(module(photos, batch_size=17)))
 

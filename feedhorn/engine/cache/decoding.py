@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from feedhorn.datasets import UnreadableImageError
 from feedhorn.datasets.jpeg import Reduction
+from feedhorn.engine.cache.pixel_file import PAGE
 from feedhorn.engine.cache.store import PLANAR, SCALE, scale_of
 from feedhorn.engine.cpu.buffers import Buffers, address
 from feedhorn.engine.cpu.kernels.table import Ints
@@ -77,8 +78,10 @@ class Decoder:
         return self._factor
 
     def _room(self, size: int) -> memoryview:
+        """Laid out as in the scratch file, which can then be written straight from here."""
         if size > len(self._free):
-            self._leases.append(lease := self._buffers.take(max(size, _BLOCK))[0])
-            self._free = lease.data
-        room, self._free = self._free[:size], self._free[size:]
+            lease, start = self._buffers.take(max(size + PAGE, _BLOCK))
+            self._leases.append(lease)
+            self._free = lease.data[-start % PAGE :]
+        room, self._free = self._free[:size], self._free[size + -size % PAGE :]
         return room

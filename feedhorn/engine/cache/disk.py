@@ -13,7 +13,7 @@ from feedhorn.engine.cache.disk_writer import DiskWriter
 from feedhorn.engine.cache.housekeeping import RECIPE, last_written, size_of, sweep
 from feedhorn.engine.cache.pixel_file import PixelFile
 from feedhorn.engine.cache.stamps import NO_FILE
-from feedhorn.engine.cache.store import POSITION, SCALE, STAMP, Store, scale_of
+from feedhorn.engine.cache.store import POSITION, SCALE, STAMP, Decoded, Store, scale_of
 from feedhorn.engine.cpu.buffers import address, memory_at
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.machine import memory_share, ranks_here
@@ -106,7 +106,7 @@ class DiskStore(Store):
         """A file in a store may be, since its header is not worth a request."""
         return self.source.store is not None or reduction.factor(*(jpeg_size(path) or (0, 0))) > 1
 
-    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, seconds: float) -> None:
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded) -> None:
         writer = self._writers.get(os.getpid()) or self._writers.setdefault(
             os.getpid(), DiskWriter(self._root, self._folder, self._cap, self._began)
         )

@@ -57,13 +57,15 @@ class Scratch:
         self._used += lengths.sum()
         return offsets
 
-    def write(self, offsets: Ints, addresses: Ints, sizes: Ints, written: Callable[[], None]) -> None:
-        """Start to copy images to the offsets that `reserve` gave."""
-        total = int(offsets[-1] - offsets[0] + whole_pages(sizes[-1:])[0])
-        lease, start = self._buffers.take(total + PAGE)
-        start += -start % PAGE
-        for place, source, size in np.stack([offsets - offsets[0], addresses, sizes], axis=1).tolist():
-            ctypes.memmove(start + place, source, size)
+    def write(self, offsets: Ints, addresses: Ints, sizes: Ints, holds: object, written: Callable[[], None]) -> None:
+        """Start to copy images to the offsets that `reserve` gave. Any `holds` keeps them alive and unchanged."""
+        places, start = offsets - offsets[0], int(addresses[0])
+        total = int(places[-1] + whole_pages(sizes[-1:])[0])
+        if holds is None or start % PAGE or (addresses - start != places).any():
+            holds, start = self._buffers.take(total + PAGE)
+            start += -start % PAGE
+            for place, source, size in np.stack([places, addresses, sizes], axis=1).tolist():
+                ctypes.memmove(start + place, source, size)
 
         def finish(_: object) -> None:
             try:
@@ -76,7 +78,7 @@ class Scratch:
             else:
                 written()
 
-        write = threading.Thread(target=finish, args=(lease,), name="pixel-cache", daemon=False)
+        write = threading.Thread(target=finish, args=(holds,), name="pixel-cache", daemon=False)
         try:
             write.start()
         except RuntimeError as error:

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -24,6 +25,12 @@ SCALE = 5  # For a photo so large that its pixels depend on the pipeline, `scale
 STAMP = slice(6, 9)
 CHECKED = 9  # The round of checks in which the stamp was taken.
 COLUMNS = 10
+
+
+class Decoded(Protocol):
+    """What has decoded some images. While it lives, they stay as they were decoded."""
+
+    seconds: float
 
 
 def scale_of(reduction: Reduction | None) -> int:
@@ -60,8 +67,8 @@ class Store(ABC):
         """Get ready for an epoch over `count` of the files. False means that a new store would serve it better."""
 
     @abstractmethod
-    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, seconds: float) -> None:
-        """Copy newly decoded pixels, which took `seconds`, as far as there is room. The stamps are those of `find`."""
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded) -> None:
+        """Copy newly decoded pixels, as far as there is room. The stamps are those that `find` gave."""
 
     def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
         """An entry for each of these files."""

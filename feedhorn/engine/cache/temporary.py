@@ -13,7 +13,7 @@ from feedhorn.engine.cache.budgets import KEEP_FREE, Budget, free_space
 from feedhorn.engine.cache.memory import Memory
 from feedhorn.engine.cache.scratch import Scratch
 from feedhorn.engine.cache.sharing import zeros
-from feedhorn.engine.cache.store import FILE, POSITION, SCALE, Store, scale_of, sizes_of
+from feedhorn.engine.cache.store import FILE, PLANAR, POSITION, SCALE, Decoded, Store, scale_of, sizes_of
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.machine import memory_share
 from feedhorn.engine.sources.files import Files
@@ -22,6 +22,8 @@ from feedhorn.text import printable
 _MEMORY_FILE, _SCRATCH_FILE = 1, 2
 # The disk is judged by about this many of its latest images.
 _SAMPLE = 1024
+# Bytes a second. Most machines fill fresh memory several times as fast as this.
+_USUAL_FILLING = 1e9
 
 log = logging.getLogger("feedhorn")
 
@@ -30,14 +32,14 @@ class Pace:
     """What each way to the pixels costs on this machine. Threads may lose an update, which does no harm."""
 
     def __init__(self, forks: bool) -> None:
-        state = zeros((7,), forks, np.float64)
-        self._decoded, self._read, self._filling, self._slow = state[:3], state[3:5], state[5:6], state[6:]
+        state = zeros((8,), forks, np.float64)
+        self._decoded, self._read, self._filling, self._slow = state[:3], state[3:5], state[5:7], state[7:]
 
     def decoded(self, count: int, size: int, seconds: float) -> None:
         self._decoded += count, size, seconds
 
-    def filled(self, seconds: float) -> None:
-        self._filling += seconds
+    def filled(self, size: int, seconds: float) -> None:
+        self._filling += size, seconds
 
     def read(self, count: int, seconds: float) -> None:
         self._read *= 2 * _SAMPLE / max(self._read[0], 2 * _SAMPLE)
@@ -50,7 +52,8 @@ class Pace:
     @property
     def memory_is_slow(self) -> bool:
         """Some virtual machines take longer to hand out a fresh page than it takes to decode the pixels on it."""
-        return bool(self._filling[0] > 0.25 + self._decoded[2] / 25)
+        size, seconds = self._filling.tolist()
+        return bool(seconds > 0.1 + size / _USUAL_FILLING)
 
     @property
     def disk_was_slow(self) -> bool:
@@ -114,19 +117,20 @@ class TemporaryStore(Store):
             entries[on_disk, POSITION] = 0
         return entries
 
-    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, seconds: float) -> None:
-        self._pace.decoded(len(rows), int(sizes_of(entries, self.source.channels).sum()), seconds)
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded) -> None:
+        self._pace.decoded(len(rows), int(sizes_of(entries, self.source.channels).sum()), decoder.seconds)
         if not self._writable or not (listed := rows < len(self._table)).any():
             return
-        rows, firsts = np.unique(rows[listed], return_index=True)
-        entries, held = entries[listed][firsts], super().find(rows, reduction)
+        firsts = np.flatnonzero(listed)[np.sort(np.unique(rows[listed], return_index=True)[1])]
+        rows, entries = rows[firsts], entries[firsts]
+        held = super().find(rows, reduction)
         left = held[:, POSITION] == 0
         # A set that needs the disk anyway gains too little from slow memory to wait for it.
         if self._pace.memory_is_slow and self._pace.mean_size * self._count > self.memory.budget.limit:
-            left[self._to_scratch(rows, entries, np.flatnonzero(left))] = False
+            left[self._to_scratch(rows, entries, np.flatnonzero(left), decoder)] = False
         passed_over = ~left & (held[:, FILE] == _SCRATCH_FILE)
         left[self._to_memory(rows, entries, np.flatnonzero(left | passed_over))] = False
-        self._to_scratch(rows, entries, np.flatnonzero(left))
+        self._to_scratch(rows, entries, np.flatnonzero(left), decoder)
 
     def _reserve(self, tier: Memory | Scratch, entries: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
         """The chosen images for which the tier has room, with their positions there and their sizes."""
@@ -140,13 +144,13 @@ class TemporaryStore(Store):
         if len(chosen):
             began = time.thread_time()
             chosen = chosen[: self.memory.write(positions, entries[chosen, POSITION], sizes)]
-            self._pace.filled(time.thread_time() - began)
+            self._pace.filled(int(sizes.sum()), time.thread_time() - began)
             placed = entries[chosen]
             placed[:, POSITION], placed[:, FILE] = positions[: len(chosen)], _MEMORY_FILE if self.forks else 0
             self._publish(rows[chosen], placed)
         return chosen
 
-    def _to_scratch(self, rows: Ints, entries: Ints, chosen: Ints) -> Ints:
+    def _to_scratch(self, rows: Ints, entries: Ints, chosen: Ints, decoder: Decoded) -> Ints:
         if self.scratch is None or not len(chosen):
             return chosen[:0]
         if self.scratch.busy:
@@ -157,5 +161,8 @@ class TemporaryStore(Store):
         if len(chosen):
             placed = entries[chosen]
             placed[:, POSITION], placed[:, FILE] = offsets, _SCRATCH_FILE
-            self.scratch.write(offsets, entries[chosen, POSITION], sizes, partial(self._publish, rows[chosen], placed))
+            holds = None if placed[:, PLANAR].any() else decoder  # Later steps change prepared pixels in place.
+            self.scratch.write(
+                offsets, entries[chosen, POSITION], sizes, holds, partial(self._publish, rows[chosen], placed)
+            )
         return chosen

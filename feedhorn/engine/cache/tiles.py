@@ -146,7 +146,7 @@ class _FileTiles(Tiles):
                 fresh = new[chosen] & (job.indices[slots[chosen]] == asked[chosen])
                 if self.store and fresh.any():
                     kept = self._smaller(images, fresh, entries[chosen[fresh]])
-                    self.store.keep(rows[chosen[fresh]], kept, self.reduction, decoder.seconds)
+                    self.store.keep(rows[chosen[fresh]], kept, self.reduction, decoder)
                 del decoder
                 yield images
                 del images
