@@ -1,8 +1,7 @@
 """Images with a box round each object."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -60,8 +59,8 @@ class DetectionDataModule(SceneDataModule):
     def _scan(self, classes: Sequence[str] | None, **_: Any) -> Layout:
         return scan_boxes(self._root(), classes, self.format, self.orientation, self.check_sizes)
 
-    def _adapter(self, files: DetectionFiles) -> "partial[Joint]":
-        return partial(with_boxes)
+    def _adapter(self, files: DetectionFiles) -> Callable[[Transform], Joint]:
+        return with_boxes
 
     def augmentations(self) -> list[Transform]:
         """SSD's recipe, with a milder zoom."""

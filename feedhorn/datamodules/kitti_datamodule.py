@@ -38,12 +38,15 @@ class KittiDataModule(SegmentationDataModule):
         drop_last: bool = False,
         **kwargs: Any,
     ) -> None:
-        own = {"image_size": (376, 1242), "normalize": True, "classes": _CLASSES, "ignore_index": IGNORE_INDEX} | kwargs
+        own: dict[str, Any] = {
+            "image_size": (376, 1242),
+            "normalize": True,
+            "classes": _CLASSES,
+            "ignore_index": IGNORE_INDEX,
+        } | kwargs
         own.setdefault("mask_values", kitti_values(VALID_LABELS, own["ignore_index"]))
-        loading = {"batch_size": batch_size, "shuffle": shuffle, "pin_memory": pin_memory, "drop_last": drop_last}
-        super().__init__(
-            data_dir or os.getcwd(), val_split, num_workers, test_split=test_split, seed=seed, **loading, **own
-        )
+        own |= {"batch_size": batch_size, "shuffle": shuffle, "pin_memory": pin_memory, "drop_last": drop_last}
+        super().__init__(data_dir or os.getcwd(), val_split, num_workers, test_split=test_split, seed=seed, **own)
 
     def normalization(self) -> Transform:
         return v2.Normalize([0.35675976, 0.37380189, 0.3764753], [0.32064945, 0.32098866, 0.32325324])

@@ -1,12 +1,12 @@
 """What the modules for masks and for boxes share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torchvision.transforms import v2
+from torchvision.transforms import Normalize, v2
 
 from feedhorn.datamodules import argument_rules, class_maps
 from feedhorn.datamodules.attributes import SPLITS, Transform
@@ -44,7 +44,7 @@ class SceneDataModule(ImageFolderDataModule):
             self._scanned = key, self._scan(vars(self)["classes"])
         return self._scanned[1]
 
-    def _adapter(self, files: Any) -> "partial[Joint]":
+    def _adapter(self, files: Any) -> Callable[[Transform], Joint]:
         raise NotImplementedError
 
     def _reading(self, files: ImageFiles, split: str) -> ImageFiles:
@@ -59,7 +59,10 @@ class SceneDataModule(ImageFolderDataModule):
 
     def _finishing(self) -> list[Transform]:
         steps = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
-        return [*steps, v2.Normalize((step := self.normalization()).mean, step.std)] if self.normalize else steps  # type: ignore[attr-defined]
+        if not self.normalize:
+            return steps
+        step = self.normalization()
+        return [*steps, v2.Normalize(step.mean, step.std) if type(step) is Normalize else step]  # type: ignore[attr-defined]
 
     def _recipe(self, split: str) -> "partial[Transform]":
         if self._given_transform(split) is None:
@@ -105,7 +108,7 @@ class SceneDataModule(ImageFolderDataModule):
     def _for_classification(cls, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(f"That reads one label for each image. {cls.__name__} takes the folder of annotated images.")
 
-    from_csv = from_files = _for_classification  # type: ignore[assignment]
+    from_csv = from_files = from_huggingface = from_parquet = from_shards = _for_classification
 
 
 def _before(steps: list[Transform], default: Transform) -> Transform:

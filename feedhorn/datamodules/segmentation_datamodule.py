@@ -1,7 +1,7 @@
 """Images with a class for every pixel."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -44,9 +44,12 @@ class SegmentationDataModule(SceneDataModule):
     _RULES = {
         **SceneDataModule._RULES,
         **dict.fromkeys(("image_dir", "mask_dir"), optional(PATH)),
-        "ignore_index": ("a whole number that fits in 16 bits", lambda n: isinstance(n, Integral) and abs(n) < 1 << 15),
+        "ignore_index": (
+            "a whole number that fits in 16 bits",
+            lambda n: isinstance(n, Integral) and abs(int(n)) < 1 << 15,
+        ),
         "mask_values": optional(
-            ("a dict or a list", lambda given: isinstance(given, Mapping | list | tuple) and given)
+            ("a dict or a list", lambda given: isinstance(given, Mapping | list | tuple) and bool(given))
         ),
     }
     _READING: tuple[str, ...] = "ignore_index", "mask_values", "image_dir", "mask_dir", "orientation"
@@ -86,7 +89,7 @@ class SegmentationDataModule(SceneDataModule):
     def _scan(self, classes: Sequence[str] | None, **_: Any) -> Layout:
         return mask_layout(self._pairs(), classes, int(self.ignore_index), self.mask_values, self.orientation)
 
-    def _adapter(self, files: SegmentationFiles) -> "partial[Joint]":
+    def _adapter(self, files: SegmentationFiles) -> Callable[[Transform], Joint]:
         return partial(with_mask, classes=files.coding.limit, ignore_index=files.coding.ignore_index)
 
     @property

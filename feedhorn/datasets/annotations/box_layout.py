@@ -54,7 +54,7 @@ def scan_boxes(
     frames = frames_by_split(stated, orientation or ("upright" if format == "yolo" else None), _RESIZED)
     if table := tables.get("predict"):
         frames |= frames_by_split({"predict": (table.paths, table.sizes, table.source)}, "upright", _RESIZED)
-    splits, first_id = {}, 0
+    splits, first_id = dict[str, Any](), 0
     for split, table in tables.items():
         if table.image_ids is None:
             table = replace(table, image_ids=first_id + np.arange(len(table.paths)))

@@ -6,6 +6,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice, takewhile
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
@@ -110,7 +112,7 @@ def _suffix(images: dict[str, str], masks: dict[str, str]) -> str:
     """What the masks' names have after their images', such as `_mask`."""
     ordered, endings = sorted(masks), {""}
     for stem in islice(images, 20):
-        longer = takewhile(lambda name, stem=stem: name.startswith(stem), ordered[bisect_left(ordered, stem) :])  # type: ignore[misc]
+        longer = takewhile(methodcaller("startswith", stem), ordered[bisect_left(ordered, stem) :])
         endings.update(islice((end for name in longer if (end := name[len(stem) :])[:1] in tuple(" ._-")), 8))
     counts = {end: sum(stem + end in masks for stem in images) for end in sorted(endings)}
     best = [end for end, count in counts.items() if count == max(counts.values())]
@@ -140,7 +142,7 @@ def mask_layout(
         for split in masks
     }
     frames = frames_by_split(stated, orientation, "A mask must have its image's size.")
-    splits = {}
+    splits: dict[str, Any] = {}
     for split, paths in masks.items():
         present, unreadable = [], {}
         for row, (path, one) in enumerate(zip(paths, found[split], strict=True)):

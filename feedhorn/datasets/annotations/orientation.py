@@ -1,6 +1,6 @@
 """Whether a photo with an EXIF orientation was annotated upright or as stored, told from the sizes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,7 +36,8 @@ def header(path: str) -> tuple[int, int, int]:
     with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:
         # Five times as fast as Pillow, for a JPEG with nothing that could hold an orientation.
         if (head := file.read(_HEAD)).startswith(b"\xff\xd8") and b"Exif" not in head and b"Orientation" not in head:
-            return *decode_jpeg_header(head)[:2], 0
+            height, width, *_ = decode_jpeg_header(head)
+            return height, width, 0
     with suppress(Exception), Image.open(path) as image:
         orientation = 0
         with suppress(Exception):  # Broken EXIF does not spoil the pixels. PNG's own method would decode them.
@@ -84,7 +85,7 @@ def _settle(
 
 
 def frames_by_split(
-    splits: dict[str, tuple[Sequence[str], Ints, Callable[[int], str]]], orientation: str | None, advice: str
+    splits: Mapping[str, tuple[Sequence[str], Ints, Callable[[int], str]]], orientation: str | None, advice: str
 ) -> dict[str, Frames]:
     """`_settle` for all the splits at once, so that the photos of one can tell for those of another."""
     parts = list(splits.values())

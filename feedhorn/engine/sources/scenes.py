@@ -25,7 +25,7 @@ def from_scene_files(dataset: SceneFiles) -> Scenes:
         return dataset.pixels(dataset.row_of[path], room)
 
     paths, targets = dataset.paths, Targets(dataset.item_labels)
-    turned = [(paths.relative(row), int(dataset.frames.undone[row])) for row in dataset.frames.undone.nonzero()[0]]
+    turned = [(paths.relative(int(row)), int(dataset.frames.undone[row])) for row in dataset.frames.undone.nonzero()[0]]
     recipe = f"scenes{tuple(dataset.decoding.values())} turned as {_digest(turned)} under {paths.root}"
     masks = _masks(dataset, targets) if isinstance(dataset, SegmentationFiles) else None
     return Scenes(paths, targets, dataset.channels, decode, recipe, paths.root, dataset=dataset, masks=masks)

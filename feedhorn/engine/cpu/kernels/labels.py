@@ -31,8 +31,8 @@ def gather(mask: NDArray[Any], rows: Ints, columns: Ints, fill: int, target: NDA
             source = mask[rows[y]]
             for x in range(len(places)):
                 line[x] = source[places[x]]
-            for x in outside:
-                line[x] = fill
+            for place in outside:
+                line[place] = fill
         result = target[y]
         for x in range(len(line)):
             result[x] = line[x]

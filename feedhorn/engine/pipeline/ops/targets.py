@@ -99,7 +99,7 @@ class IoUCrop(Op):
 
     def apply(self, images: Images, rng: Draws) -> None:
         windows = self.windows(images, rng)
-        self.crop(images, windows, windows.any(axis=1))
+        self.crop(images, windows, windows[:, 2] > 0)
 
     def windows(self, images: Images, rng: Draws) -> Ints:
         """Each image's left, top, right and bottom, or zeros to leave it whole."""

@@ -47,7 +47,7 @@ def whole_scene_recipe(train: Step, ignore_index: int) -> Step:
 
 def _fitted(crop: Step, ignore_index: int) -> list[Step]:
     if not takes_keywords(crop):
-        return [letterbox(tuple(crop.size), ignore_index)]  # type: ignore[arg-type]
+        return [letterbox(tuple(crop.size), ignore_index)]
     library, size = sys.modules["albumentations"], (crop.height, crop.width)
     return [
         library.LongestMaxSize(max_size=None, max_size_hw=size),
