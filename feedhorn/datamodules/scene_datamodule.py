@@ -1,24 +1,34 @@
 """What the modules for masks and for boxes share."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 import torch
 from torchvision.transforms import Normalize, v2
 
-from feedhorn.datamodules import argument_rules, class_maps
+from feedhorn.datamodules import argument_rules, class_maps, exploring
 from feedhorn.datamodules.attributes import SPLITS, Transform
 from feedhorn.datamodules.image_folder_datamodule import ImageFolderDataModule
-from feedhorn.datamodules.prediction_order import in_order
-from feedhorn.datasets import ImageFiles, Layout
+from feedhorn.datasets import ImageFiles, Layout, PathList
 from feedhorn.datasets.annotations import SceneFiles
+from feedhorn.datasets.image_files import class_names
+from feedhorn.datasets.paths import natural_order
+from feedhorn.datasets.storage import StrPath, absolute
+from feedhorn.datasets.walk import Folder, open_folder
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.pipeline.scenes.evaluation import letterbox, whole_scene_recipe
 from feedhorn.engine.pipeline.scenes.joint import Joint
-from feedhorn.engine.sources.wrappers import unwrap
+from feedhorn.engine.sources.wrappers import rebuilt, unwrap
+from feedhorn.explore.audit import audit
+from feedhorn.explore.report import Audit, Unreadable
+from feedhorn.explore.statistics import Statistics, statistics
 from feedhorn.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _NOT_TAKEN = ("max_side", "target_transform", "loader", "is_valid_file", "storage_options")
 
@@ -41,8 +51,22 @@ class SceneDataModule(ImageFolderDataModule):
     def _layout(self) -> Layout:
         key = self._finder or self._root(), [repr(vars(self)[name]) for name in ("classes", *self._READING)]
         if self._scanned is None or self._scanned[0] != key:
-            self._scanned = key, self._scan(vars(self)["classes"])
+            self._scanned = key, (self._finder or self._scan)(vars(self)["classes"])
         return self._scanned[1]
+
+    def _new_images(
+        self, images: StrPath | Iterable[StrPath], files: Callable[[list[str], list[str]], SceneFiles]
+    ) -> Self:
+        """From now on, only predict. `files` makes the dataset from paths and classes."""
+        if isinstance(images, str | os.PathLike):
+            folder = Folder(open_folder(images, "Pass a folder, an archive or a list of files."))
+            paths = sorted(folder.full_paths(), key=natural_order)
+        else:
+            paths = [str(absolute(path)) for path in images]
+        if not paths or not vars(self)["classes"]:
+            raise ValueError("Pass a checkpoint, or classes=[...]." if paths else "There are no images to predict on.")
+        self._finder = partial(_only_predict, files, paths)
+        return self
 
     def _adapter(self, files: Any) -> Callable[[Transform], Joint]:
         raise NotImplementedError
@@ -87,7 +111,7 @@ class SceneDataModule(ImageFolderDataModule):
 
     def _how_to_get(self, split: str) -> str:
         if split == "predict":
-            return "Add a test folder of images, or pass a split's loader: trainer.predict(model, dm.val_dataloader())."
+            return "Use for_prediction(images, checkpoint), or a loader: trainer.predict(model, dm.val_dataloader())."
         return super()._how_to_get(split)
 
     def _scenes(self, split: str) -> tuple[Any, Ints, Joint]:
@@ -97,18 +121,75 @@ class SceneDataModule(ImageFolderDataModule):
         files, rows = unwrap(self._needed(split))
         return files, rows, files.adapt(files.transform)
 
-    def _one_for_each(self, predictions: Sequence[Any], split: str) -> list[Any]:
-        """This rank's predictions, one for each image, joined with those of the other ranks."""
-        column = np.empty(len(predictions), object)
-        for place, prediction in enumerate(predictions):
-            column[place] = prediction
-        return list(in_order([column], len(self._needed(split)), self._progress[split].place))
+    def _unbatched(self, predictions: Any) -> list[Any]:
+        """One for each image, on the CPU."""
+        raise NotImplementedError
+
+    def in_file_order(self, predictions: Sequence[Any], split: str = "predict") -> list[Any]:
+        """Join `Trainer.predict`'s batches into one prediction for each image of a split. Call it on every rank."""
+        found = self._unbatched(predictions)
+        # As a column of objects, so that the ranks' shares are joined image by image.
+        return list(super().in_file_order([np.fromiter(found, object, len(found))], split))
+
+    def show_batch(
+        self, split: str = "train", count: int = 16, seed: int = 0, *, names: bool = False, predictions: Any = None
+    ) -> "Figure":
+        """Random samples after their transforms, with their targets drawn on them, and any `predictions` beside."""
+        from feedhorn.explore import scene_pictures
+
+        predictions = None if predictions is None else self.in_file_order(predictions, split)
+        with exploring.twin(self) as dm:
+            return scene_pictures.show_batch(dm._needed(split), dm.classes, count, seed, names, predictions)
+
+    def show_augmentations(self, index: int = 0, count: int = 7, seed: int = 0) -> "Figure":
+        from feedhorn.explore import scene_pictures
+
+        with exploring.twin(self) as dm:
+            return scene_pictures.show_augmentations(dm._needed("train"), dm.classes, index, count, seed)
+
+    def plot_class_counts(self) -> "Figure":
+        """How many images of each split hold each class."""
+        from feedhorn.explore import pictures
+
+        with exploring.twin(self) as dm:
+            splits = {split: dm._ready(split) for split in SPLITS[:3] if dm._has(split)}
+            return pictures.plot_class_counts(_without_targets(splits or {"": dm._needed("train")}), dm.classes)
+
+    def statistics(self) -> Statistics:
+        """Each channel's `(mean, std)` over the training images as they are in their files, from 0 to 1."""
+        with exploring.twin(self) as dm:
+            return statistics(*_without_targets({"train": dm._needed("train")}).values(), dm.num_threads)
+
+    def audit(self, progress: bool = True) -> Audit:
+        """Read every image. A class's count is that of the images which hold it."""
+        with exploring.twin(self) as dm:
+            dm._auditing = True  # type: ignore[attr-defined]
+            splits = exploring.distinct_splits(dm)
+            report = audit(_without_targets(splits), dm.classes, dm.num_threads, progress)
+        for split, (files, rows) in zip(splits, map(unwrap, splits.values()), strict=True):
+            causes = getattr(files, "unreadable", {})
+            found = [(index, row) for index, row in enumerate(rows.tolist()) if row in causes]
+            report.unreadable += [Unreadable(split, index, files.paths[row], None, causes[row]) for index, row in found]
+        return report
 
     @classmethod
     def _for_classification(cls, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError(f"That reads one label for each image. {cls.__name__} takes the folder of annotated images.")
+        raise TypeError(f"That is for images with one label each, and {cls.__name__}'s have masks or boxes.")
 
-    from_csv = from_files = from_huggingface = from_parquet = from_shards = _for_classification
+    from_csv = from_dataframe = from_files = from_huggingface = from_parquet = from_shards = _for_classification
+    predictions_frame = _for_classification
+
+
+def _only_predict(files: Callable[..., SceneFiles], paths: list[str], classes: Sequence[str] | None) -> Layout:
+    found = files(paths, class_names(classes or ()))
+    return Layout(found.classes, ImageFiles(PathList(found.root, []), [], found.classes), predict=found)
+
+
+def _without_targets(splits: Mapping[str, Any]) -> dict[str, Any]:
+    def change(part: Any) -> Any:
+        return part.without_targets() if isinstance(part, SceneFiles) else part
+
+    return {split: rebuilt(dataset, change) for split, dataset in splits.items()}
 
 
 def _before(steps: list[Transform], default: Transform) -> Transform:

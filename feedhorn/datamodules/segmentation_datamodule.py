@@ -13,10 +13,13 @@ from torchvision.transforms import v2
 
 from feedhorn.datamodules.argument_rules import PATH, optional
 from feedhorn.datamodules.attributes import Transform
+from feedhorn.datamodules.predictions import Checkpoint, restored
 from feedhorn.datamodules.scene_datamodule import SceneDataModule
 from feedhorn.datasets import Layout
 from feedhorn.datasets.annotations import SegmentationFiles, find_masks, mask_layout
-from feedhorn.datasets.annotations.mask_layout import Pairs, listed_pairs
+from feedhorn.datasets.annotations.mask_coding import MaskCoding
+from feedhorn.datasets.annotations.mask_layout import Pairs, listed_pairs, without_masks
+from feedhorn.datasets.storage import StrPath
 from feedhorn.engine.pipeline.scenes.checks import with_mask
 from feedhorn.engine.pipeline.scenes.joint import Joint
 from feedhorn.engine.pipeline.scenes.placement import Placements
@@ -83,6 +86,18 @@ class SegmentationDataModule(SceneDataModule):
         module._listed = pairs
         return module
 
+    @classmethod
+    def for_prediction(  # type: ignore[override]
+        cls, images: StrPath | Iterable[StrPath], checkpoint: Checkpoint | None = None, **kwargs: Any
+    ) -> "SegmentationDataModule":
+        """A module that only predicts, on a folder or a list of files. A checkpoint gives classes and transforms."""
+        kwargs, saved = (kwargs, {}) if checkpoint is None else restored(checkpoint, kwargs)
+        module = SegmentationDataModule(os.getcwd(), **{"ignore_index": saved.get("ignore_index", 255)} | kwargs)
+        return module._new_images(images, partial(_without_masks, module._pad_masks_with))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"targets": {"ignore_index": self._pad_masks_with}}
+
     def _pairs(self) -> Pairs:
         return self._listed or find_masks(self._root(), self.image_dir, self.mask_dir)
 
@@ -106,7 +121,15 @@ class SegmentationDataModule(SceneDataModule):
             v2.ColorJitter(0.2, 0.2, 0.2),
         ]
 
-    def to_original(self, predictions: Tensor | Sequence[Tensor], split: str = "predict") -> list[Tensor]:
+    def _unbatched(self, predictions: Any) -> list[Tensor]:
+        batches = [predictions] if isinstance(predictions, Tensor) else predictions
+        for batch in batches:
+            if not isinstance(batch, Tensor) or batch.ndim not in ((4,) if torch.is_floating_point(batch) else (2, 3)):
+                got = f"{batch.dtype} of {tuple(batch.shape)}" if isinstance(batch, Tensor) else type(batch).__name__
+                raise TypeError(f"A batch must be classes of (N, H, W), or floats of (N, classes, H, W); got {got}.")
+        return [one.detach().cpu() for batch in batches for one in (batch if batch.ndim > 2 else [batch])]
+
+    def to_original(self, predictions: Any, split: str = "predict") -> list[Tensor]:
         """Each image's prediction at its file's own size, in the split's order. Call it on every rank.
 
         Args:
@@ -114,16 +137,14 @@ class SegmentationDataModule(SceneDataModule):
             split: "val", "test" or "predict".
         """
         files, rows, joint = self._scenes(split)
-        batches = [predictions] if isinstance(predictions, Tensor) else predictions
-        for batch in batches:
-            if not isinstance(batch, Tensor) or batch.ndim not in ((4,) if torch.is_floating_point(batch) else (2, 3)):
-                got = f"{batch.dtype} of {tuple(batch.shape)}" if isinstance(batch, Tensor) else type(batch).__name__
-                raise TypeError(f"A batch must be classes of (N, H, W), or floats of (N, classes, H, W); got {got}.")
-        found = [one.cpu() for batch in batches for one in (batch if batch.ndim > 2 else [batch])]
         placements = Placements(joint, files.channels)
         return [
             placements.of(size).mask_back(prediction, self._pad_masks_with)
             for prediction, size in zip(
-                self._one_for_each(found, split), files.frames.sizes[rows].tolist(), strict=True
+                self.in_file_order(predictions, split), files.frames.sizes[rows].tolist(), strict=True
             )
         ]
+
+
+def _without_masks(ignore_index: int, paths: list[str], classes: list[str]) -> SegmentationFiles:
+    return without_masks(paths, MaskCoding(classes, ignore_index, {}))

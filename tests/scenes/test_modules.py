@@ -269,3 +269,26 @@ def test_evaluation_is_not_guessed(make, step):
 def test_arguments_for_classification_are_refused(make, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         make(**options)
+
+
+def test_new_images_are_predicted_on_as_validation_saw_its_own(make, tmp_path):
+    dm = make(normalize=True, augment=True, **({"ignore_index": -1} if "masks" in make.root.name else {}))
+    trainer = pl.Trainer(max_steps=1, enable_checkpointing=False, **QUIET)
+    trainer.fit(Recorder(), dm)
+    trainer.save_checkpoint(tmp_path / "a.ckpt")
+    new = type(dm).for_prediction(dm.paths("val"), tmp_path / "a.ckpt", batch_size=4)
+    assert new.classes == dm.classes
+    assert_same([images for images, _ in new.predict_dataloader()], [images for images, _ in dm.val_dataloader()])
+    truth = trainer.predict(Recorder(), dm.val_dataloader())
+    if isinstance(dm, DetectionDataModule):
+        truth = [{name: one[name] for name in ("boxes", "labels")} for batch in truth for one in batch]
+    ours, theirs = new.to_original(truth), dm.to_original(truth, "val")
+    if isinstance(dm, DetectionDataModule):
+        ours, theirs = ([(one["boxes"], one["labels"]) for one in found] for found in (ours, theirs))
+    assert_same(ours, theirs)
+
+
+def test_the_preprocessor_takes_a_list_of_images(boxes_dir):
+    dm = DetectionDataModule(boxes_dir, train_transforms=compose(), preprocessor=DataPreprocessor(0.5, 0.25))
+    pl.Trainer(max_steps=1, enable_checkpointing=False, **QUIET).fit(model := Recorder(), dm)
+    assert {float(image.min()) for image in model.seen[0][0]} == {-2}

@@ -1,7 +1,7 @@
 """From a folder in any of the three formats to splits that share one list of classes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from feedhorn.datasets.annotations.box_table import BoxTable, Ints
 from feedhorn.datasets.annotations.coco import find_coco, read_coco
 from feedhorn.datasets.annotations.errors import fault
-from feedhorn.datasets.annotations.orientation import frames_by_split
+from feedhorn.datasets.annotations.orientation import frames_by_split, upright_frames
 from feedhorn.datasets.annotations.pairing import IMAGE_FOLDERS, by_split, check_apart, child, files_in, inside_wrappers
 from feedhorn.datasets.annotations.scene_files import DetectionFiles
 from feedhorn.datasets.annotations.voc import find_voc, read_voc
@@ -83,7 +83,7 @@ def _read(root: StrPath, format: str | None, chosen: list[str] | None) -> tuple[
     if "test" in tables and not len(tables["test"].labels):
         tables["predict"] = tables.pop("test")
     elif "test" not in tables and (test := by_split(child(home, IMAGE_FOLDERS) or home).get("test")):
-        tables["predict"] = _bare(dict.fromkeys(files_in(test)))
+        tables["predict"] = _bare(list(files_in(test)))
     return "coco", {split: table for split, table in tables.items() if len(table.paths)}
 
 
@@ -100,8 +100,13 @@ def _with_predict(splits: dict[str, dict[str, str | None]]) -> dict[str, dict[st
     return ordered
 
 
-def _bare(images: dict[str, Any]) -> BoxTable:
+def _bare(images: Collection[str]) -> BoxTable:
     return BoxTable.of(list(images), list(images), [(0, 0)] * len(images), [[]] * len(images), [])
+
+
+def without_boxes(images: Sequence[str], classes: Sequence[str], category_ids: Sequence[int]) -> DetectionFiles:
+    table = replace(_bare(images), names=classes, category_ids=category_ids, image_ids=np.arange(len(images)))
+    return DetectionFiles(table, upright_frames(images))
 
 
 def _read_yolo(found: Yolo, chosen: list[str] | None) -> Tables:

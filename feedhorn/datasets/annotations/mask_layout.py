@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from feedhorn.datasets.annotations.errors import fault
-from feedhorn.datasets.annotations.mask_coding import MaskValues, choose_coding, stored_values
+from feedhorn.datasets.annotations.mask_coding import MaskCoding, MaskValues, choose_coding, stored_values
 from feedhorn.datasets.annotations.mask_files import survey
-from feedhorn.datasets.annotations.orientation import frames_by_split
+from feedhorn.datasets.annotations.orientation import frames_by_split, upright_frames
 from feedhorn.datasets.annotations.pairing import (
     IMAGE_FOLDERS,
     by_stem,
@@ -154,7 +154,9 @@ def mask_layout(
             PathList.of(pairs[split][0]), paths, frames[split], coding, present, unreadable
         )
     if "predict" in pairs:
-        images = pairs["predict"][0]
-        bare = frames_by_split({"": (images, np.zeros((len(images), 2), np.int64), images.__getitem__)}, "upright", "")
-        splits["predict"] = SegmentationFiles(PathList.of(images), None, bare[""], coding)
+        splits["predict"] = without_masks(pairs["predict"][0], coding)
     return Layout(list(coding.classes), **splits)
+
+
+def without_masks(images: Sequence[str], coding: MaskCoding) -> SegmentationFiles:
+    return SegmentationFiles(PathList.of(images), None, upright_frames(images), coding)

@@ -84,6 +84,11 @@ def _settle(
     return Frames(sizes, (turns * undo).astype(np.uint8))
 
 
+def upright_frames(paths: Sequence[str]) -> Frames:
+    """For images that nobody has annotated."""
+    return _settle(paths, np.zeros((len(paths), 2), np.int64), paths.__getitem__, "upright", "")
+
+
 def frames_by_split(
     splits: Mapping[str, tuple[Sequence[str], Ints, Callable[[int], str]]], orientation: str | None, advice: str
 ) -> dict[str, Frames]:

@@ -1,6 +1,6 @@
 """Datasets of images with masks or boxes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ class SceneFiles(ImageFiles):
     """
 
     transform: Any
+    unreadable: Mapping[int, str] = {}  # Rows whose target cannot be read, and why.
     # A datamodule's way to make a function of plain images and targets out of a library's pipeline.
     adapt: Callable[[Any], Any] | None = None
 
@@ -37,6 +38,21 @@ class SceneFiles(ImageFiles):
         rarest[owners[commonest_first]] = labels[commonest_first]
         super().__init__(paths, rarest, classes)
         self.frames = frames
+
+    @property
+    def samples(self) -> Sequence[tuple[str, int]]:  # type: ignore[misc]
+        """Read-only, since masks and boxes could not follow. `Subset` chooses among the images."""
+        return super().samples
+
+    imgs = samples
+
+    def without_targets(self) -> ImageFiles:
+        """The images as they are in their files, each labelled with the classes that it holds."""
+        files = ImageFiles(self.paths, self.item_labels, self.classes)
+        files.channels, files.value_range, files.task = self.channels, self.value_range, "multilabel"
+        files.item_labels = np.zeros((len(self), len(self.classes)), np.float32)
+        files.item_labels[self.presence] = 1
+        return files
 
     @cached_property
     def row_of(self) -> dict[str, int]:
@@ -83,11 +99,11 @@ class SegmentationFiles(SceneFiles):
         owners = np.repeat(np.arange(len(present)), list(map(len, present))).astype(np.int64)
         labels = np.array([label for found in present for label in found], np.int64)
         super().__init__(paths, frames, owners, labels, coding.classes)
-        self.masks, self.coding, self._unreadable = masks, coding, unreadable or {}
+        self.masks, self.coding, self.unreadable = masks, coding, unreadable or {}
 
     def pixels(self, row: int, room: Room | None = None) -> np.ndarray:
-        if row in self._unreadable:  # The image stands for the sample, so that `on_error` leaves both out.
-            raise UnreadableImageError(self.paths[row], self._unreadable[row])
+        if row in self.unreadable:  # The image stands for the sample, so that `on_error` leaves both out.
+            raise UnreadableImageError(self.paths[row], self.unreadable[row])
         return super().pixels(row, room)
 
     def mask(self, row: int) -> np.ndarray:
