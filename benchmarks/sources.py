@@ -1,19 +1,20 @@
 """Training crops from Hugging Face, WebDataset, Parquet, a zip and an object store: `sources --data DIR`.
 
-`DIR/photos` holds JPEGs in class folders. Each figure is from a process of its own, as in a user's run.
+`DIR/photos` holds JPEGs in class folders. No loader's start-up counts. Each first epoch is that of a new datamodule,
+and a figure is the median of several, taken in turn with the peer's where that is feedhorn too.
 """
 
 import argparse
-import json
+import gc
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -110,44 +111,46 @@ def _images_first(rows: list[dict[str, Any]]) -> Any:
     return default_collate([(row["image"], row["label"]) for row in rows])
 
 
-def measure(name: str, photos: Path, folder: Path) -> list[float]:
-    """Images a second in the first epoch and in later ones. Listing and indexing come before the first."""
-    with slow_bucket(photos) if name == "s3" else nullcontext({}) as options:
-        batches, speeds = loader(name, photos, folder, options), []
-        for _ in range(2 if name.startswith("torch") else 4):
-            start = time.perf_counter()
-            speeds.append(sum(len(images) for images, _ in batches) / (time.perf_counter() - start))
-    return [speeds[0], median(speeds[1:])]
+def speed(batches: Iterable[Any]) -> float:
+    start = time.perf_counter()
+    return sum(len(images) for images, _ in batches) / (time.perf_counter() - start)
+
+
+def compare(name: str, peer: str, make: Callable[[str], Any], repeats: int) -> list[list[float]]:
+    """Images a second in the first epoch and in later ones, for a source and for its peer."""
+    found: dict[str, list[tuple[float, float]]] = {name: [], peer: []}
+    if peer != "folder":  # It keeps no pixels, so all its epochs are alike.
+        next(iter(batches := make(peer)))
+        found[peer].append((speed(batches),) * 2)
+        del batches
+    next(iter(make(name)))
+    for _ in range(repeats):
+        for ours in [name, peer] if peer == "folder" else [name]:
+            gc.collect()
+            batches = make(ours)
+            found[ours].append((speed(batches), median(speed(batches) for _ in range(3))))
+            del batches
+    return [list(map(median, zip(*speeds, strict=True))) for speeds in found.values()]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", nargs="*", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--staged", type=Path, help="a folder in which to keep the other formats between runs")
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    photos = arguments.data / "photos"
-    if arguments.measure:
-        print(json.dumps(measure(arguments.measure, photos, arguments.staged)))
-        return
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "HF_DATASETS_OFFLINE": "1", "no_proxy": "127.0.0.1"}
-    with tempfile.TemporaryDirectory() as scratch:
+    photos, rows = arguments.data / "photos", []
+    with tempfile.TemporaryDirectory() as scratch, slow_bucket(photos) as options:
         folder = arguments.staged or Path(scratch)
         if not (folder / "photos.zip").exists():
             stage(photos, folder)
-
-        @cache
-        def speeds(name: str) -> list[float]:
-            command = ["-m", __spec__.name, "--data", arguments.data, "--staged", folder, "--measure", name]
-            return json.loads(subprocess.check_output([sys.executable, *command]))
-
-        rows = []
         for name in arguments.only:
             source, peer, *targets = ROWS[name]
-            for epoch, ours, theirs, target in zip(
-                ("first", "later"), speeds(name), speeds(peer), targets, strict=True
-            ):
+            make = partial(loader, photos=photos, folder=folder, options=options)
+            speeds = compare(name, peer, make, arguments.repeats)
+            for epoch, ours, theirs, target in zip(("first", "later"), *speeds, targets, strict=True):
                 ratio, wanted = f"{ours / theirs:.2f}x", f"{target}x" if target else ""
                 rows.append([source, epoch, f"{ours:,.0f}", PEERS[peer], f"{theirs:,.0f}", ratio, wanted])
     print(table(["Source", "Epoch", "feedhorn", "Peer", "Peer's speed", "Ratio", "Target"], rows))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from moto.core import DEFAULT_ACCOUNT_ID
-from moto.s3.models import s3_backends
+from moto.s3.models import get_canned_acl, s3_backends
 from moto.server import create_backend_app
 from werkzeug.serving import make_server
 
@@ -33,9 +33,11 @@ class S3:
             "client_kwargs": {"region_name": "us-east-1"},
             "config_kwargs": {"retries": {"total_max_attempts": 1}},  # So that the retries counted are feedhorn's.
         }
+        self.public = get_canned_acl("public-read")
         self.reset()
 
     def reset(self):
+        self.by_botocore = 0
         self.latency, self.fault = 0, lambda key, attempt: None
         self.gets, self.pages, self.sent, self.in_flight, self.most_in_flight = Counter(), 0, 0, 0, 0
 
@@ -57,6 +59,7 @@ class S3:
         elif environ["REQUEST_METHOD"] == "GET" and not listing:
             with self._lock:
                 self.gets[key] += 1
+                self.by_botocore += "botocore" in environ.get("HTTP_USER_AGENT", "").lower()
                 self.in_flight += 1
                 self.most_in_flight, fault = max(self.most_in_flight, self.in_flight), self.fault(key, self.gets[key])
             time.sleep(1 if fault == "stall" else self.latency)

@@ -20,7 +20,7 @@ from feedhorn.datasets.stores.protocol import ByteStore
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from datasets import Dataset
+    from datasets import Dataset  # type: ignore[import-untyped]
 
 
 class HuggingFaceImages(ImageFiles):

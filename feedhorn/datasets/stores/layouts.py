@@ -21,6 +21,7 @@ Label = int | str | None
 Finder = Callable[[Sequence[str] | None], Layout]
 
 _UNLABELLED = (None, -1, "")
+_MOST_CLASSES = 1_000_000
 
 
 @dataclass
@@ -138,6 +139,8 @@ def _class_map(splits: Mapping[str, Rows], chosen: list[str]) -> tuple[list[str]
     elif not everywhere:
         names, index = [], {}
     elif all(isinstance(meaning, int) for meaning in everywhere):
+        if (largest := max(map(int, filter(None, everywhere)), default=0)) > max(_MOST_CLASSES, len(everywhere)):
+            raise ValueError(f"The label {largest} is too large to be a class's index. Number the classes from 0.")
         names, index = index_classes(everywhere, chosen)
     else:
         names, index = index_classes(set(meanings["train"].values()), chosen)

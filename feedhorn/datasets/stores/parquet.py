@@ -115,7 +115,7 @@ class _File:
         return [None] * self._starts[-1] if self._links is None else list(self._links.to_pylist())
 
     def link(self, row: int) -> str | None:
-        return None if self._links is None else self._links[row].as_py()  # type: ignore[no-any-return]
+        return None if self._links is None else self._links[row].as_py()
 
     def group_of(self, row: int) -> int:
         return bisect_right(self._starts, row) - 1

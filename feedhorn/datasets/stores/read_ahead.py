@@ -4,10 +4,11 @@ import threading
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from feedhorn.datasets.stores.per_process import PerProcess
-from feedhorn.datasets.stores.protocol import ByteStore
+from feedhorn.datasets.stores.protocol import ByteStore, StoreError
 from feedhorn.datasets.stores.remote import IN_FLIGHT
 
 # What one call of `expect` may have fetched and not yet read.
@@ -32,8 +33,15 @@ class ReadAhead(ByteStore):
         return self._requests.get(_Requests).add(self.fetch, sizes, Counter(paths)) if sizes else None
 
     def read(self, path: str) -> bytes:
-        future = self._requests.get(_Requests).take(path)
-        return self.fetch(path) if future is None or future.cancelled() else future.result()
+        requests = self._requests.get(_Requests)
+        try:
+            if future := requests.take(path):
+                with suppress(CancelledError):
+                    return future.result()
+            return self.fetch(path)
+        except StoreError:
+            requests.cancel()  # Or the program could not end until each of them had failed too.
+            raise
 
 
 class _Ticket:
@@ -76,6 +84,12 @@ class _Requests:
                 ticket.room += ticket.sizes[path]
                 ticket.advance(self._pool)
             return future
+
+    def cancel(self) -> None:
+        with self._lock:
+            for ticket in set(self._tickets.values()):
+                ticket.waiting.clear()
+                _cancel(ticket.futures)
 
 
 def _cancel(futures: dict[str, Future[bytes]]) -> None:

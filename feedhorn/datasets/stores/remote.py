@@ -2,8 +2,10 @@
 
 import os
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from feedhorn.datasets.stores.per_process import PerProcess
@@ -25,7 +27,11 @@ DEADLINE = 30.0
 _S3 = ("s3://", "s3a://")
 # These list a whole tree in one go. The `find` of the others passes over a folder that it fails to list.
 _FLAT = {"s3", "gs", "abfs"}
+# Other blocking file systems, such as FTP's, may have one connection, so their requests take turns.
+_SAFE_IN_THREADS = {"memory", "file", "hf", "hdfs", "webhdfs"}
 _VERSIONS = ("ETag", "etag", "md5Hash", "generation", "blob_id", "LastModified", "Last-Modified", "mtime", "created")
+
+_turns = PerProcess["threading.RLock"]()
 
 
 class Remote:
@@ -45,8 +51,7 @@ class Remote:
         """Return every file below this folder, by relative path."""
 
         def find(system: Any, path: str) -> dict[str, Info]:
-            protocols = {system.protocol} if isinstance(system.protocol, str) else set(system.protocol)
-            found = system.find(path, detail=True).values() if protocols & _FLAT else _walk(system, path)
+            found = system.find(path, detail=True).values() if _is_among(system, _FLAT) else _walk(system, path)
             start = os.path.join(path, "").lstrip("/")
             named = ((info["name"].lstrip("/"), info) for info in found)
             return {name.removeprefix(start): info for name, info in named if name.startswith(start)}
@@ -74,7 +79,10 @@ class Remote:
     def _attempt(self, name: str, action: Callable[[Any, str], T]) -> T:
         for pause in (*PAUSES, None):
             try:
-                return action(*self._opened.get(self._open))
+                system, path = self._opened.get(self._open)
+                shared = system.async_impl or _is_among(system, _SAFE_IN_THREADS)
+                with nullcontext() if shared else _turns.get(threading.RLock):
+                    return action(system, path)
             except ImportError:
                 raise
             except Exception as error:  # Each file system has types of its own.
@@ -115,6 +123,10 @@ def version_of(info: Info) -> str:
     """Return text that changes when the file does. Where the store does not say, it is new each time."""
     marks = [str(info[key]) for key in _VERSIONS if info.get(key)] or [os.urandom(8).hex()]
     return " ".join([str(info.get("size")), *marks])
+
+
+def _is_among(system: Any, protocols: set[str]) -> bool:
+    return not protocols.isdisjoint([system.protocol] if isinstance(system.protocol, str) else system.protocol)
 
 
 def _joined(path: str, below: str) -> str:

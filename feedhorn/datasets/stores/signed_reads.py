@@ -13,9 +13,10 @@ import weakref
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from http.client import HTTPConnection, HTTPSConnection
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -27,6 +28,7 @@ _HARMLESS = {
     "aws_secret_access_key", "aws_session_token",
 }  # fmt: skip
 _METHOD, _NO_BODY = "AWS4-HMAC-SHA256", sha256().hexdigest()
+_LONGEST_LINE, _MOST_LINES = 1 << 16, 100
 # Signing is given up once it has failed this many times more than it has worked.
 _PATIENCE = 8
 # Temporary keys are renewed some minutes before they expire.
@@ -40,6 +42,32 @@ class _Access(NamedTuple):
     until: float
 
 
+class _Connection:
+    """Takes only the answer that it expects, and so need not parse headers, which is most of `http.client`'s time."""
+
+    def __init__(self, host: str, silence: float, trusted: ssl.SSLContext | None) -> None:
+        kind = HTTPConnection if trusted is None else partial(HTTPSConnection, context=trusted)
+        self._link, self.reusable = kind(host, timeout=silence), True
+        self._link.connect()
+        self._answers = self._link.sock.makefile("rb")
+
+    def get(self, target: str, headers: dict[str, str], status: int, size: int) -> bytes | None:
+        lines = [f"GET {target} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
+        self._link.sock.sendall("\r\n".join(lines).encode("ascii"))
+        answer = iter(partial(self._answers.readline, _LONGEST_LINE), b"\r\n")
+        head = b"".join(islice(answer, _MOST_LINES)).lower()
+        whole = b"\r\ncontent-length: %d\r\n" % size in head and b"\r\ntransfer-encoding:" not in head
+        if not (whole and head.startswith(b"http/1.1 %d" % status) and next(answer, None) is None):
+            return None
+        self.reusable = b"\r\nconnection: close" not in head
+        content: bytes = self._answers.read(size)
+        return content if len(content) == size else None
+
+    def close(self) -> None:
+        self._answers.close()
+        self._link.close()
+
+
 class SignedReads:
     """For one bucket of one `S3FileSystem`. A connection that is silent for `silence` seconds is given up."""
 
@@ -49,7 +77,7 @@ class SignedReads:
         options |= (options.pop("client_kwargs", None) or {}) | options.pop("config_kwargs", {})
         plain = options.keys() <= _HARMLESS and not _is_proxied(options.get("endpoint_url"))
         self._credit = _PATIENCE if plain else 0
-        self._asking, self._idle = threading.Lock(), deque[HTTPConnection]()
+        self._asking, self._idle = threading.Lock(), deque[_Connection]()
         self._known: _Access | None = None
         weakref.finalize(self, _close, self._idle)
 
@@ -66,27 +94,24 @@ class SignedReads:
         name, _, key = path.partition("/")
         bucket, region, keys, _ = self._access(name)
         target, now = bucket.path + quote(key), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        headers = {} if keys is None else signature(bucket.netloc, target, region, now, *keys)
-        headers |= {} if start is None else {"Range": f"bytes={start}-{start + size - 1}"}
+        headers = {"host": bucket.netloc} if keys is None else signature(bucket.netloc, target, region, now, *keys)
+        headers |= {} if start is None else {"range": f"bytes={start}-{start + size - 1}"}
         connection, content = self._connection(bucket), None
         try:
-            connection.request("GET", target, headers=headers)
-            with connection.getresponse() as response:
-                if response.status == (200 if start is None else 206) and response.length == size:
-                    content = response.read()
+            content = connection.get(target, headers, 200 if start is None else 206, size)
         finally:
-            if content is None:
+            if content is None or not connection.reusable:
                 connection.close()
-            self._idle.append(connection)  # A closed one opens itself again.
+            else:
+                self._idle.append(connection)
         return content
 
-    def _connection(self, bucket: SplitResult) -> HTTPConnection:
+    def _connection(self, bucket: SplitResult) -> _Connection:
         with suppress(IndexError):
             return self._idle.pop()
-        if bucket.scheme == "http":
-            return HTTPConnection(bucket.netloc, timeout=self._silence)
         with self._asking:
-            return HTTPSConnection(bucket.netloc, timeout=self._silence, context=self._trusted)
+            trusted = None if bucket.scheme == "http" else self._trusted
+        return _Connection(bucket.netloc, self._silence, trusted)
 
     @cached_property
     def _trusted(self) -> ssl.SSLContext:
@@ -129,7 +154,7 @@ def _signing_key(secret: str, scope: str) -> bytes:
     return key
 
 
-def _close(connections: Iterable[HTTPConnection]) -> None:
+def _close(connections: Iterable[_Connection]) -> None:
     for connection in connections:
         connection.close()
 
