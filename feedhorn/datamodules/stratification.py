@@ -36,7 +36,7 @@ def split_by_targets(
     sizes = np.diff(pool * np.arange(folds[1] + 1) // folds[1]) if folds else np.array([pool - val_size, val_size])
     test = order[:0]
     if test_size:  # Settled first, so that it does not move with val_split or num_folds.
-        test, order = _parts(order, np.array([test_size, pool]), labels, unit_of, reserve=np.count_nonzero(sizes))
+        test, order = _parts(order, np.array([test_size, pool]), labels, unit_of, reserve=int(np.count_nonzero(sizes)))
     parts = _parts(order, sizes, labels, unit_of)
     val = parts.pop(folds[0] if folds else 1)
     return Split(order[~np.isin(order, val)], val, test)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from feedhorn.datasets.columns import Column, first
 from feedhorn.datasets.image_files import SPLITS, ImageFiles, Layout, class_names
 from feedhorn.datasets.listed_targets import Found, find_targets
 from feedhorn.datasets.listing import PREDICT, TRAIN, Listing
-from feedhorn.datasets.paths import PathList, path_order
+from feedhorn.datasets.paths import PathList, in_path_order
 from feedhorn.datasets.storage import StrPath
 from feedhorn.datasets.tables.table_rows import Rows
 from feedhorn.datasets.tables.table_values import Values, several_classes
@@ -48,7 +47,7 @@ def listing_of(
 def unlabelled_listing(paths: Iterable[StrPath], extra_columns: Mapping[str, Any] | None = None) -> Listing:
     if isinstance(paths, str | os.PathLike):
         raise TypeError(f"paths must be a list of files, got the single path {printable(paths)}.")
-    given = list(map(os.fspath, paths))
+    given = [os.fspath(path) for path in paths]
     files = [os.path.abspath(os.path.expanduser(path)) for path in given]
     if not files:
         raise ValueError("There must be files, and the list is empty.")
@@ -80,7 +79,7 @@ def layout_of(listing: Listing, classes: Sequence[str] | None = None, predict: L
     """`predict` takes the place of the listing's own unlabelled files."""
     chosen = [] if classes is None else class_names(classes)
     account = Account(list(listing.account.notes), list(listing.account.left_out))
-    listing = replace(listing, paths=list(listing.paths))
+    listing = listing.packed()
     found = find_targets(listing, chosen, account)
     splits = found.splits
     _drop_repeats(listing, found)
@@ -104,20 +103,19 @@ def layout_of(listing: Listing, classes: Sequence[str] | None = None, predict: L
 def predict_files(listing: Listing, classes: list[str], task: Task, shape: tuple[int, ...]) -> ImageFiles | None:
     """All of a listing's files, with labels of the task's `shape` that stand for none."""
     rows = np.arange(len(listing.paths))
-    return _files(
-        replace(listing, paths=list(listing.paths)), rows, no_labels(task, (len(rows), *shape)), classes, task
-    )
+    return _files(listing.packed(), rows, no_labels(task, (len(rows), *shape)), classes, task)
 
 
 def _drop_repeats(listing: Listing, found: Found) -> None:
     """A labelled file counts once. One to predict on stays, so that there is a result for each row."""
-    if len(set(listing.paths)) == len(listing.paths):
+    assert isinstance(listing.paths, PathList)
+    if len(set(names := listing.paths.names())) == len(names):
         return
     seen, splits = dict[str, int](), found.splits
     facts = {"extra values": list(listing.extras.values())}
     if listing.rows is not None:
         facts |= {name: [column] for name, column in vars(listing.rows).items() if name in ("folds", "groups")}
-    for row, path in enumerate(listing.paths):
+    for row, path in enumerate(names):
         if (before := seen.setdefault(path, row)) == row or splits[row] == splits[before] == PREDICT:
             continue
         if (found.meanings[row] != found.meanings[before]).any():
@@ -153,11 +151,12 @@ def _files(
 ) -> ImageFiles | None:
     if not len(rows):
         return None
-    paths = list(map(listing.paths.__getitem__, rows.tolist()))
+    assert isinstance(listing.paths, PathList)
+    paths = list(map(listing.paths.names().__getitem__, rows.tolist()))
     if by_path:  # so that the order given does not move a seed's split
-        order = sorted(range(len(paths)), key=list(map(path_order, paths)).__getitem__)
+        order = in_path_order(paths)
         rows, paths = rows[order], list(map(paths.__getitem__, order))
-    files = ImageFiles(PathList.of(paths), np.full(len(paths), -1), classes)
+    files = ImageFiles(listing.paths.among(paths), np.full(len(paths), -1), classes)
     files.task, files.item_labels = task, targets[rows]
     files.extra_columns = {name: column[rows] for name, column in listing.extras.items()}
     files.positions, files.rows = rows, listing.rows

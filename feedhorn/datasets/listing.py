@@ -45,7 +45,7 @@ class Listing:
 
     def packed(self) -> "Listing":
         """The same in flat arrays, for keeping."""
-        return replace(self, paths=PathList.of(self.paths))
+        return self if isinstance(self.paths, PathList) else replace(self, paths=PathList.of(self.paths))
 
     def name(self, row: int) -> Any:
         """A file, as the user gave it."""

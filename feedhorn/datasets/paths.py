@@ -37,10 +37,22 @@ class PathList(Sequence[str]):
     @classmethod
     def of(cls, paths: Sequence[str]) -> "PathList":
         """Hold absolute paths, with their deepest common folder as the root."""
-        root = os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071 (commonpath would break "s3://")
+        # `commonpath` would turn "s3://" into "s3:/".
+        root = os.path.dirname(os.path.commonprefix(paths and [min(paths), max(paths)]))  # noqa: RUF071
         start = len(os.path.join(root, ""))
         names = [path[start:] for path in paths]
         return cls(root, [("", names if os.sep == "/" else [name.replace(os.sep, "/") for name in names])])
+
+    def names(self) -> list[str]:
+        """Return every path below `root`, with forward slashes."""
+        return self._text.decode("utf-8", "surrogatepass").split("\0")[:-1]
+
+    def among(self, names: list[str]) -> "PathList":
+        """Hold some of `names()`, with their deepest common folder as the root."""
+        inner = os.path.commonprefix([min(names), max(names)]).rpartition("/")[0]  # noqa: RUF071
+        if not inner:
+            return PathList(self.root, [("", names)])
+        return PathList(self._prefix + inner.replace("/", os.sep), [("", [name[len(inner) + 1 :] for name in names])])
 
     def relative(self, index: int) -> str:
         """Return a path below `root`, with forward slashes."""
@@ -79,6 +91,13 @@ def composed(name: str) -> str:
 def path_order(path: str) -> str:
     """Sort key: folder by folder, by code point."""
     return composed(path).replace(os.sep, "\0").replace("/", "\0")
+
+
+def in_path_order(names: list[str]) -> list[int]:
+    """Return the places of relative paths, sorted by `path_order`."""
+    text = "".join(names)
+    keys = names if text.isascii() and "/" not in text else list(map(path_order, names))
+    return sorted(range(len(names)), key=keys.__getitem__)
 
 
 def natural_order(path: str) -> tuple[list[Any], str]:

@@ -34,7 +34,7 @@ def label_reader(label_from: LabelFrom) -> Callable[[str], Any]:
     if callable(label_from):
         return lambda path: label.item() if hasattr(label := label_from(Path(path)), "item") else label
     with suppress(re.error, TypeError):
-        if (pattern := re.compile(label_from)).groups:  # type: ignore[arg-type]
+        if (pattern := re.compile(label_from)).groups:  # type: ignore[type-var]
             return lambda path: match[1] if (match := pattern.search(os.path.basename(path))) else None
     raise ValueError(
         'label_from must be "folder", a regular expression whose first group is the label, a function of a Path, '

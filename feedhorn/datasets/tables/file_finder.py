@@ -16,13 +16,23 @@ class _Index:
 
     def find(self, name: str) -> list[str]:
         name = name if name.isascii() else composed(name)
-        files, clashes = self._by_name if name in self._by_name[0] else self._by_stem
+        files, clashes = self._map_for(name)
         return (clashes.get(name) or [files[name]]) if name in files else []
 
     def find_all(self, names: list[str]) -> list[str | None]:
         """The file of each name, or None where `find` must look closer."""
-        files, clashes = self._by_name if names[0] in self._by_name[0] else self._by_stem
-        return [None if name in clashes else files.get(name) for name in names]
+        files, clashes = self._map_for(names[0])
+        return (
+            [None if name in clashes else files.get(name) for name in names] if clashes else list(map(files.get, names))
+        )
+
+    def _map_for(self, name: str) -> tuple[dict[str, str], dict[str, list[str]]]:
+        may_be_whole = "." in name or self._has_bare_names
+        return self._by_name if may_be_whole and name in self._by_name[0] else self._by_stem
+
+    @cached_property
+    def _has_bare_names(self) -> bool:
+        return any("." not in name for folder in self._folders for name in folder.others)
 
     @cached_property
     def _by_name(self) -> tuple[dict[str, str], dict[str, list[str]]]:
@@ -74,6 +84,11 @@ class FileFinder:
     def find_number(self, number: str) -> list[str]:
         """The files whose names are a number with any zeros in front."""
         return self._by_number.get(number, [])
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all that has been found lies in the root itself."""
+        return not self.root.folders and set(self._indexes) <= {""}
 
     def _index(self, relative: str) -> _Index:
         if relative not in self._indexes:

@@ -62,7 +62,8 @@ def _as_column(series: Any, name: str) -> Column:
         values.append(ABSENT)
     if series.dtype.kind in "iu":
         return Column(list(map(str, values)), codes, name)
-    return Column(values, codes, name).map(_as_text)
+    plain = set(map(type, values)) == {str} and list(map(str.strip, values)) == values
+    return Column(values, codes, name) if plain else Column(values, codes, name).map(_as_text)
 
 
 def _as_text(value: Any) -> str:

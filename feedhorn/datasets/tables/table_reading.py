@@ -107,7 +107,7 @@ def read_listing(table: Table, finder: FileFinder, columns: Columns) -> Listing:
     listing = _files_of(table, path_at, finder, columns)
     listing.labels = read_labels(table, label_at, _is_list(columns.label), columns.task, columns.separator)
     listing.account.notes.append(f"labels: {[table.headings[at] for at in label_at]} in {table.name}")
-    listing.splits = _splits(table, split_at, listing, finder.root.path, columns)
+    listing.splits = _splits(table, split_at, listing, finder, columns)
     assert listing.rows is not None
     for name in _headings(columns.fold):
         listing.splits[listing.splits == VAL] = TRAIN  # the folds say which rows validate
@@ -142,13 +142,15 @@ def _files_of(table: Table, path_at: int, finder: FileFinder, columns: Columns) 
     )
 
 
-def _splits(table: Table, position: int | None, listing: Listing, root: str, columns: Columns) -> NDArray[np.int64]:
+def _splits(
+    table: Table, position: int | None, listing: Listing, finder: FileFinder, columns: Columns
+) -> NDArray[np.int64]:
     found = None
     if position is not None:
         found = row_splits(table, table.column(position)), f"splits: the column {table.headings[position]!r}"
-    elif columns.split is None:
+    elif columns.split is None and not finder.is_flat:
         labels = set(listing.labels.values) if isinstance(listing.labels, Column) else ()
-        found = splits_in_paths(listing.paths, root, labels, IGNORE)
+        found = splits_in_paths(listing.paths, finder.root.path, labels, IGNORE)
     listing.account.notes += found[1:] if found else ()
     return found[0] if found else np.full(len(listing.paths), TRAIN)
 
