@@ -85,12 +85,13 @@ class Filling:
 
     def _run_group(self, group: list[tuple[Call, Any]]) -> Iterator[tuple[Program, Images]]:
         """A file that several calls were given is read once."""
-        inputs = list({id(given): given for _, given in group}.values())
-        places = {id(given): place for place, given in enumerate(inputs)}
-        programs: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
-        for call, given in group:
-            programs[id(call.program)].append((places[id(given)], call.number, call.key))
-        tables = [np.array(rows).T for rows in programs.values()]
+        inputs, places = [given for _, given in group], range(len(group))
+        if isinstance(inputs[0], File):
+            numbered = {file: place for place, file in enumerate(dict.fromkeys(inputs))}
+            inputs, places = list(numbered), [numbered[file] for file in inputs]  # type: ignore[assignment]
+        programs = np.array([id(call.program) for call, _ in group])
+        whole = np.array([places, [call.number for call, _ in group], [call.key for call, _ in group]])
+        tables = [whole[:, programs == program] for program in set(programs.tolist())]
         if isinstance(inputs[0], File):
             tiles = inputs[0].shelf.tiles(inputs)
         else:

@@ -76,7 +76,7 @@ class Session:
         self.watched: dict[int, tuple[Tensor, Held, Call | None]] = {}
         self._mode = ExitStack()
         # For each pipeline whose last call was put off whole: what it was given, and how that was done.
-        self._routines: dict[int, tuple[object, Held, Run, bytes | None]] = {}
+        self._routines: dict[int, tuple[object, Any, Held, Run, bytes | None]] = {}
         self._on_trial: list[tuple[Tensor, Held]] = []
         self._seen: set[Held] = set()
         self._edited: set[Held] = set()
@@ -153,10 +153,15 @@ class Session:
 
     def _answer(self, written: Any, pipeline: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if (routine := self._routines.get(id(pipeline))) and len(arguments) == 1 and not keywords:
-            (likeness, held, run, packed), sample = routine, arguments[0]
-            same = _likeness(sample) == likeness and held.is_current() and torch.initial_seed() == self._seed
-            if same and self._may_wait(held, run, sample):
-                return self._put_off(held, self._call(run, sample, packed))
+            (likeness, fitted, held, run, packed), sample = routine, arguments[0]
+            if held.is_current() and torch.initial_seed() == self._seed:
+                if type(sample) is Image.Image and (sample.mode, size := sample.size) == fitted:
+                    # Small images of one size come so fast that each call between here and the result counts.
+                    self._key += 1
+                    given = sample.tobytes(), size[1], size[0], len(fitted[0])
+                    return self._put_off(held, Call(run.program, given, self._key, self._name))
+                if _likeness(sample) == likeness and self._may_wait(held, run, sample):
+                    return self._put_off(held, self._call(run, sample, packed))
         self._routines.pop(id(pipeline), None)
         held, named = self._held[id(pipeline)], takes_keywords(pipeline)
         if named:
@@ -203,7 +208,9 @@ class Session:
         if watched and held.trusted and self._may_wait(held, run, sample):
             call = self._call(run, sample, self._packed(held, run, start, sample))
             if start == 0 and (likeness := _likeness(sample)):
-                self._routines[id(held.pipeline)] = likeness, held, run, call.packed
+                fits = type(sample) is Image.Image and held.has_fitted(run, _size_of(sample))
+                fitted = (sample.mode, sample.size) if fits else None
+                self._routines[id(held.pipeline)] = likeness, fitted, held, run, call.packed
             return self._put_off(held, call)
         if not watched and not (run.program.ops and math.prod(_size_of(sample)) >= _LARGE):
             return None

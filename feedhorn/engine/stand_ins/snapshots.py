@@ -13,7 +13,7 @@ from feedhorn.engine.pipeline.wrapper_probe import look_through
 # What an Albumentations object changes when it is called or reseeded.
 _PASSING = ("params", "random_generator", "py_random")
 # A module's tables that have no bearing on its result.
-_IDLE = [name for name in vars(nn.Module()) if "hook" in name and name not in ("_forward_hooks", "_forward_pre_hooks")]
+_IDLE = set(vars(nn.Module())) - {"_forward_hooks", "_forward_pre_hooks", "_modules", "_buffers"}
 _MOST_VALUES = 1024
 
 
@@ -30,7 +30,7 @@ class Snapshot:
         theirs = [vars(thing) for thing in things if is_albumentations(thing)]
         passing = {id(own.get(name)) for own in theirs for name in _PASSING}
         modules = [vars(thing) for thing in things if isinstance(thing, nn.Module)]
-        passing |= {id(own[name]) for own in modules for name in _IDLE if name in own}
+        passing |= {id(own[name]) for own in modules for name in _IDLE if isinstance(own.get(name), dict)}
         things = [thing for thing in things if id(thing) not in passing and not isinstance(thing, type)]
         self._live: list[Any] = [thing for thing in things if isinstance(thing, dict | list)]
         self._live += [vars(thing) for thing in things if hasattr(thing, "__dict__") and not isinstance(thing, dict)]
@@ -44,7 +44,8 @@ class Snapshot:
         for live, saved in self._theirs:
             saved.update((name, live[name]) for name in _PASSING if name in live)
         try:
-            return self._live == self._saved and self._contents == list(map(np.ndarray.tobytes, self._arrays))
+            same = self._live == self._saved
+            return same and (not self._arrays or self._contents == [array.tobytes() for array in self._arrays])
         except (ValueError, RuntimeError):  # An array has been replaced, and will not say whether it is equal.
             return False
 
