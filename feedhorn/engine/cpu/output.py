@@ -43,7 +43,7 @@ class Stack:
         if rows.stop > self._stop:
             self.write(rows.start)
         if self._memory and rows.stop - rows.start == len(self._written):
-            return self._written  # type: ignore[no-any-return]
+            return self._written
         part = self._written[rows.start - self._start : rows.stop - self._start]
         # An array's slice gets a storage of its own size, so it saves as itself.
         return part if self._memory else torch.from_numpy(part)

@@ -44,7 +44,7 @@ class Processes:
         self._passes += 1
         self._orders.waiting = ((number, self._passes, seed, job) for number, job in enumerate(jobs))
         self._iterator = iter(self._loader)
-        return self._iterator  # type: ignore[no-any-return]
+        return self._iterator
 
     def close(self) -> None:
         iterator, self._iterator = self._iterator, None
@@ -87,7 +87,7 @@ def _start(worker: int) -> None:
         work.current_pass = 0  # It may have changed the dataset or its transforms.
 
 
-def _unchanged(result: Collated) -> Collated:
+def _unchanged(result: object) -> object:
     return result
 
 

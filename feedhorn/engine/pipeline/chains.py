@@ -64,7 +64,8 @@ def pixels_of(sample: Any) -> Pixels:
         width, height = sample.size
         return sample.tobytes(), height, width, _CHANNELS[sample.mode]
     pixels = sample.numpy().transpose(1, 2, 0) if isinstance(sample, torch.Tensor) else np.atleast_3d(sample)
-    return pixels.tobytes(), *pixels.shape
+    height, width, channels = pixels.shape
+    return pixels.tobytes(), height, width, channels
 
 
 def images_of(given: Sequence[Pixels], slots: Ints, buffers: Buffers) -> Images:

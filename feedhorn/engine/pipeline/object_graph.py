@@ -136,7 +136,7 @@ def _attribute_links(thing: object) -> Iterator[_Link]:
 
 def _class_members(kind: type) -> dict[str, Any]:
     """The values and methods of a user's classes. What `__init__` names is used only if it was stored."""
-    members = {}
+    members: dict[str, Any] = {}
     for base in reversed(kind.__mro__):
         for name, value in vars(base).items() if is_users(base.__module__) else ():
             if not name.startswith("__") or name in ("__call__", "__getitem__", "__getitems__", "__iter__"):

@@ -99,7 +99,7 @@ class Renderer:
     def lead(self, job: Job, tiles: Iterable[Images]) -> Iterator[Piece]:
         """Run the leading fused steps. No code of the user's runs."""
         for tile in tiles:
-            slots, views, size = tile.slots.copy(), [], 0
+            slots, views, size = tile.slots.copy(), list[Any](), 0
             rng = Draws(job.keys[slots], self.seed)
             run(tile, self.plan.shared, rng)
             for number, view in enumerate(self.plan.views):

@@ -139,7 +139,10 @@ class _Reading:
 class _Token:
     """Stands for a step's result. Any use of it but passing it on ends the trial."""
 
-    __getattribute__ = __bool__ = __eq__ = __iter__ = _refuse  # type: ignore[assignment]
+    __bool__ = __eq__ = __iter__ = _refuse
+
+    def __getattribute__(self, name: str) -> Any:
+        raise _Opaque
 
 
 @dataclass

@@ -95,7 +95,7 @@ class Filling:
         if isinstance(inputs[0], File):
             tiles = inputs[0].shelf.tiles(inputs)
         else:
-            tiles = [images_of(inputs, np.arange(len(inputs)), self._buffers)]
+            tiles = iter([images_of(inputs, np.arange(len(inputs)), self._buffers)])
         for tile in tiles:
             first, count = int(tile.slots[0]), len(tile)
             for table in tables:
@@ -140,7 +140,7 @@ class Filling:
             first, other = ((images.channels, *size) for size in sizes[[0, odd]].tolist())
             raise unequal_shapes(str(calls[0]), first, str(calls[odd]), other)
         stack = finished(images, calls[0].program, rng, memory, self._threads, self._threads.number)
-        return stack[0 : len(calls)]  # type: ignore[no-any-return]
+        return stack[0 : len(calls)]
 
     def finish(self) -> None:
         """Raise what has gone wrong in any call, whether or not its result was wanted."""

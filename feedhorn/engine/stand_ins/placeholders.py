@@ -6,6 +6,7 @@ swaps the real value into it first.
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from inspect import getattr_static
 from types import CodeType, FrameType
 from typing import Any
 
@@ -19,7 +20,7 @@ from feedhorn.engine.pipeline.object_graph import instructions, is_users
 
 _BYTES, _FLOATS = (torch.empty(0, dtype=dtype, device="meta") for dtype in (torch.uint8, torch.float32))
 # A placeholder's own answer to these is the real tensor's.
-_FLOATS_ALREADY, _DTYPE, _CONTIGUOUS = Tensor.float, Tensor.dtype.__get__, Tensor.contiguous
+_FLOATS_ALREADY, _DTYPE, _CONTIGUOUS = Tensor.float, getattr_static(Tensor, "dtype").__get__, Tensor.contiguous
 
 
 def placeholder(program: Program | None = None) -> Tensor:

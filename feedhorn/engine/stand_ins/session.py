@@ -158,7 +158,7 @@ class Session:
                 if type(sample) is Image.Image and (sample.mode, size := sample.size) == fitted:
                     # Small images of one size come so fast that each call between here and the result counts.
                     self._key += 1
-                    given = sample.tobytes(), size[1], size[0], len(fitted[0])
+                    given = sample.tobytes(), size[1], size[0], 1 if fitted[0] == "L" else 3
                     return self._put_off(held, Call(run.program, given, self._key, self._name))
                 if _likeness(sample) == likeness and self._may_wait(held, run, sample):
                     return self._put_off(held, self._call(run, sample, packed))

@@ -34,7 +34,7 @@ class Snapshot:
         things = [thing for thing in things if id(thing) not in passing and not isinstance(thing, type)]
         self._live: list[Any] = [thing for thing in things if isinstance(thing, dict | list)]
         self._live += [vars(thing) for thing in things if hasattr(thing, "__dict__") and not isinstance(thing, dict)]
-        self._saved = [dict(live) if isinstance(live, dict) else list(live) for live in self._live]
+        self._saved: list[Any] = [dict(live) if isinstance(live, dict) else list(live) for live in self._live]
         self._theirs = [pair for pair in zip(self._live, self._saved, strict=True) if any(pair[0] is t for t in theirs)]
         values = [_as_array(thing) for key, thing in graph.objects.items() if key not in passing]
         self._arrays = [array for array in values if array is not None and array.size <= _MOST_VALUES]
