@@ -26,7 +26,7 @@ def parse() -> argparse.Namespace:
     add("--only", nargs="+", choices=names, default=names, metavar="WORKLOAD", help=", ".join(names))
     add("--loaders", nargs="+", choices=LOADERS, default=LOADERS, metavar="NAME", help=", ".join(LOADERS))
     add("--repeats", type=int, default=3, help="the fewest timed epochs behind a median (default: 3)")
-    add("--write", action="store_true", help="put the figures in README.md and docs/")
+    add("--write", action="store_true", help="record the figures in benchmarks/figures/ and the headline tables")
     args = parser.parse_args()
     args.photos = args.photos or (args.data and args.data / "photos")
     if args.repeats < 1:

@@ -1,28 +1,41 @@
-"""Put a run's figures in the README and the docs."""
+"""Record a benchmark's output, which is read from standard input, and renew the headline tables."""
 
+import argparse
+import sys
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.headlines import headline_table, rows_of
 from benchmarks.results import Results, Scan
 
 ROOT = Path(__file__).parents[1]
-README, PAGE, CHART = ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "performance.svg"
+FIGURES, README, CONCLUSIONS = ROOT / "benchmarks" / "figures", ROOT / "README.md", ROOT / "docs" / "performance.md"
+PAGE, CHART = FIGURES / "loaders.md", FIGURES / "loaders.svg"
 START, END = "<!-- benchmark -->", "<!-- /benchmark -->"
 COLOURS = {"feedhorn": "#d95f02", "torchvision": "#999999", "FFCV": "#1f78b4", "DALI": "#33a02c"}
 
 
-def unmarked_page() -> Path | None:
+def unmarked_page(own: Path = PAGE) -> Path | None:
     """A page that has no place for the figures. It is better found before the run than after."""
-    for page in README, PAGE:
+    for page in own, README, CONCLUSIONS:
         if not page.exists() or END not in page.read_text("utf-8").partition(START)[2]:
             return page
     return None
 
 
+def _fill(page: Path, figures: str) -> None:
+    before, _, rest = page.read_text("utf-8").partition(START)
+    page.write_text(f"{before}{START}\n\n{figures.strip()}\n\n{END}{rest.partition(END)[2]}", "utf-8")
+
+
+def renew_headlines() -> None:
+    for page in README, CONCLUSIONS:
+        _fill(page, headline_table(FIGURES, readme=page == README))
+
+
 def write(results: Results, scans: list[Scan]) -> None:
-    for page, figures in (README, report.headline(results)), (PAGE, report.full(results, scans)):
-        before, _, rest = page.read_text("utf-8").partition(START)
-        page.write_text(f"{before}{START}\n{figures}\n{END}{rest.partition(END)[2]}", "utf-8")
+    _fill(PAGE, report.full(results, scans))
+    renew_headlines()
     draw(results)
 
 
@@ -47,3 +60,21 @@ def draw(results: Results) -> None:
         axes.set_yticks(list(ticks), list(ticks.values()))
         axes.tick_params(length=0)
         figure.savefig(CHART, metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.publish", description=__doc__)
+    names = sorted(page.stem for page in FIGURES.glob("*.md"))
+    parser.add_argument("name", nargs="?", choices=names, help="without one, only the headline tables are renewed")
+    name = parser.parse_args().name
+    if page := unmarked_page(FIGURES / f"{name}.md" if name else PAGE):
+        parser.error(f"{page} needs the lines {START} and {END}, between which the figures go")
+    if name:
+        if not list(rows_of(figures := sys.stdin.read())):
+            parser.error("standard input holds no table, so no file was changed")
+        _fill(FIGURES / f"{name}.md", figures)
+    renew_headlines()
+
+
+if __name__ == "__main__":
+    main()

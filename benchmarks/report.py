@@ -68,16 +68,6 @@ def full(results: Results, scans: list[Scan]) -> str:
     return "\n\n".join([machine(), *(f"### {title}\n\n{text}" for title, text in sections.items() if text)])
 
 
-def headline(results: Results) -> str:
-    """One row for each main workload and kind of epoch, with every peer that was measured."""
-    rows = []
-    for label, ours, rates in headline_rates(results):
-        cells = [f"{_number(rate)} ({ours / rate:.1f}x)" if rate else "" for rate in rates]
-        rows.append([label, f"**{_number(ours)}**", *cells])
-    caption = f"Images a second on {_processor()}; in brackets, feedhorn's speed over that loader's."
-    return f"{table(['Workload', 'feedhorn', *HEADLINE_PEERS], rows)}\n\n{caption}"
-
-
 def headline_rates(results: Results) -> Iterable[tuple[str, float, list[float]]]:
     for row in {c.label: c for c in comparisons(results) if WORKLOADS[c.workload].main}.values():
         rates = {loader: getattr(result, row.metric) for loader, result in results[row.workload].items()}
