@@ -1,5 +1,6 @@
 """Steps in combination. See `random_pipelines` for the method, and `random_steps` for how a library joins."""
 
+import numpy as np
 import pytest
 import torch
 from torchvision import transforms as v1
@@ -11,7 +12,7 @@ from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.pipeline.ops import colour, geometry
 from feedhorn.transforms import SimCLRTrainDataTransform
 from tests.engine import guard_pages
-from tests.engine.helpers import picture
+from tests.engine.helpers import fused, noise, picture
 from tests.engine.random_pipelines import LIBRARIES, check_kernels, check_loader, check_module
 from tests.engine.random_steps import Case
 
@@ -68,3 +69,10 @@ def test_simclr_gives_the_same_views_in_batches_of_one():
 
     assert views(16).shape == (33, 3, 3, 32, 32)
     assert torch.equal(views(16), views(1))
+
+
+def test_an_enlargement_by_area_breaks_ties_as_opencv_does():
+    step = pytest.importorskip("albumentations").Resize(67, 50, interpolation=3)
+    for size in ((59, 44), (49, 23), (29, 47)):
+        pixels = noise(*size)
+        assert np.abs(fused(step, [pixels])[0].astype(int) - step(image=pixels)["image"]).max() <= 1
