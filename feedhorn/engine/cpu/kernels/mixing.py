@@ -1,5 +1,7 @@
 """Weighted sums of whole images."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,7 +32,7 @@ def cut_to_bytes(totals: Ints, target: Ints, channels: int, like: Singles) -> No
 
 
 @helper
-def _mix_box(target: int, source: int, images: Singles, box: Ints, kept: np.float32, taken: np.float32) -> None:
+def _mix_box(target: Any, source: Any, images: Singles, box: Ints, kept: np.float32, taken: np.float32) -> None:
     _, channels, height, width = images.shape
     rows, run = box[2] - box[0], box[3] - box[1]
     if run == width:

@@ -35,7 +35,7 @@ def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
             elif method == LINEAR:
                 low += (scale - 1) / 2
             elif method == AREA_START:
-                low = np.floor(low) + max(np.float32(place + 1 - (np.floor(low) + 1) * growth), 0.0) % 1.0
+                low = np.floor(low) + max(np.float32(place + 1 - (np.floor(low) + 1) * growth), 0.0) % 1.0  # type: ignore[operator]
             low = max(min(low, size - length), 0.0)
             first = firsts[i, 1 + x] = min(int(low), size - taps)
             for tap in range(taps):
