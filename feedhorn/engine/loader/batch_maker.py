@@ -16,7 +16,9 @@ from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.image_table import GeometryError
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import pinned
+from feedhorn.engine.cpu.unwritten import Unwritten
 from feedhorn.engine.loader.bad_samples import Guard
+from feedhorn.engine.loader.batch_mixing import mixes_once
 from feedhorn.engine.loader.collation import collate_samples, finish_batch
 from feedhorn.engine.loader.item_maker import ItemMaker
 from feedhorn.engine.loader.options import Options
@@ -66,7 +68,10 @@ class BatchMaker:
         self._own = OwnCode(route.base.transform)
         # Samples that are collated afterwards would be pinned for nothing.
         pin = options.pin_memory and not self.workers.processes and options.collate_fn is None
-        self._render = Renderer(route.plan, seed, buffers, pinned if pin else None, self.threads)
+        whole = options.batched and not (options.collate_fn or self._target_transform or self.workers.processes)
+        single = not (route.plan.per_sample or route.plan.multi_view or isinstance(route.source, Scenes))
+        mixed = whole and single and mixes_once(options.batch_transform)
+        self._render = Renderer(route.plan, seed, buffers, pinned if pin else None, self.threads, mixed)
         cache = options.cache
         if cache and self.workers.processes and not (forks or cache.folder):
             cache = None
@@ -173,7 +178,7 @@ class BatchMaker:
                 batch = collate_scenes(views[0], views[1], self._render.view.joint, options, name, stacker)
             return Collated(batch, part.indices, part.key, job.bad)
         plain = options.batched and not (options.collate_fn or self._target_transform)
-        if plain and all(isinstance(view, Tensor) for view in views):
+        if plain and all(isinstance(view, Tensor | Unwritten) for view in views):
             views = list(map(mailbox.post, views)) if mailbox else views
             targets = source.targets.batch(rows)
             targets = [mailbox.post(one) if mailbox and isinstance(one, Tensor) else one for one in targets]

@@ -14,6 +14,7 @@ from feedhorn.engine.cpu.draws import Draws, mix
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import Memory, Stack
+from feedhorn.engine.cpu.unwritten import Unwritten
 from feedhorn.engine.loader.threads import Task, Threads, results_of
 from feedhorn.engine.loader.work_units import Job
 from feedhorn.engine.pipeline.chains import Pixels, Run, images_of, pixels_of
@@ -89,6 +90,7 @@ class Renderer:
     buffers: Buffers
     memory: Memory | None  # Where batches are written, if not in `buffers`.
     threads: Threads = field(default_factory=Threads)
+    mixed: bool = False  # Whether a batch of floats may be left `Unwritten`, for a mixer.
 
     def __call__(self, job: Job, tiles: Tiles, ways: int = 1) -> tuple[Ints, list[Any]]:
         """Run a plan that is fully fused, on up to `ways` threads."""
@@ -194,7 +196,11 @@ class Renderer:
     def _finish(self, job: Job, slots: Ints, number: int, images: Images, ways: int) -> Any:
         program = self.plan.views[number].program
         size = _bytes(images, program)
-        if not (self.threads.number or program.erasures or program.patches) and _stackable(images, program):
+        untouched = not (program.erasures or program.patches)
+        if self.mixed and program.form.is_float and untouched and _stackable(images, program):
+            job.cost += size
+            return Unwritten(images.own(), program.conversion(), self.memory)
+        if not self.threads.number and untouched and _stackable(images, program):
             # Written as they are handed over, small batches go to memory that is still warm.
             longest = int(np.diff(job.bounds).max())
             if batches := _WARM_BYTES * len(images) // (size * longest):
