@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Self
@@ -15,6 +16,7 @@ from feedhorn.datamodules.attributes import Transform, derived
 from feedhorn.datamodules.checkpoints import plain_arguments
 from feedhorn.datamodules.folds_and_groups import by_folds, checked_groups, fold_numbers, folds_of
 from feedhorn.datamodules.given_tables import LayoutFinder, table_finder
+from feedhorn.datamodules.lightning.credentials import drop_credentials
 from feedhorn.datamodules.predictions import Checkpoint
 from feedhorn.datamodules.splits import Split, share_size
 from feedhorn.datamodules.stratification import split_by_targets
@@ -238,6 +240,11 @@ class ImageFolderDataModule(VisionDataModule):
         self._finder = finder
         self.data_dir = self._layout.train.paths.root
         return self
+
+    def save_hyperparameters(self, *args: Any, frame: Any = None, **kwargs: Any) -> None:
+        """As Lightning's, but credentials are left out."""
+        super().save_hyperparameters(*args, frame=frame or sys._getframe(1), **kwargs)
+        drop_credentials(self)
 
     @property
     def data_dir(self) -> Any:
