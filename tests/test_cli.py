@@ -126,7 +126,7 @@ def test_inspect_says_how_a_folder_was_read(tmp_path, feedhorn):
     photos = {f"x_train/{'ab'[n % 2]}/images/{n}.png": encode(image) for n, image in enumerate(numbered(4))}
     write(tmp_path, [*(name.replace("images", "masks") for name in photos), "x_test/a/1.png", "notes/1.png"])
     status, out, _ = feedhorn("inspect", write(tmp_path, photos))
-    assert status == 0 and f"test: the folder {tmp_path / 'x_test'}" in out and "Left out: 3" in out
+    assert status == 0 and "test: the folder x_test" in out and "Left out: 3" in out
     assert f"{os.path.join('x_train', 'a', 'masks')}: 2 image(s) that are masks" in out
 
 

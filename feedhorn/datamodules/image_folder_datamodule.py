@@ -183,22 +183,12 @@ class ImageFolderDataModule(VisionDataModule):
         A `checkpoint` gives the classes, and the way that validation read and transformed its images.
         """
         kwargs, targets = (kwargs, {}) if checkpoint is None else predictions.restored(checkpoint, kwargs)
-        if absent := [
-            name for name in targets.get("extra_columns", ()) if extra_columns is None or name not in extra_columns
-        ]:
-            raise ValueError(
-                f"The model was given the columns {absent}. Pass a list of paths, and extra_columns={{...}}."
-            )
         module = ImageFolderDataModule(os.getcwd(), **kwargs)
+        source: Any = images
         if isinstance(images, str | os.PathLike):
-            place, expected = module._in_place(images), "Pass a folder, an archive or a list of files."
-            listing = predictions.new_images(
-                top_folder(place, expected, module.is_valid_file, module.encoding), extra_columns
-            )
-        else:
-            listing = predictions.new_images(images, extra_columns)
-        task, shape = targets.get("task", "multiclass"), tuple(targets.get("shape", ()))
-        return module._found_by(partial(predictions.predict_layout, listing, task, shape))
+            expected = "Pass a folder, an archive or a list of files."
+            source = top_folder(module._in_place(images), expected, module.is_valid_file, module.encoding)
+        return module._found_by(predictions.predict_finder(source, extra_columns, targets))
 
     @classmethod
     def from_huggingface(

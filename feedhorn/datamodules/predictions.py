@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from feedhorn.datamodules.checkpoints import check_format, state_in
+from feedhorn.datamodules.given_tables import LayoutFinder
 from feedhorn.datasets import ImageFiles, Layout, PathList
 from feedhorn.datasets.columns import Column
 from feedhorn.datasets.file_lists import predict_files, unlabelled_listing
@@ -69,7 +71,18 @@ def restored(checkpoint: Checkpoint, given: dict[str, Any]) -> tuple[dict[str, A
     return arguments | given, state.get("targets", {})
 
 
-def new_images(images: Folder | Iterable[StrPath], extra_columns: Mapping[str, Any] | None) -> Listing:
+def predict_finder(
+    images: Folder | Iterable[StrPath], extra_columns: Mapping[str, Any] | None, targets: dict[str, Any]
+) -> LayoutFinder:
+    """`targets` is a checkpoint's `target_state`, or empty."""
+    given = () if extra_columns is None else extra_columns
+    if absent := [name for name in targets.get("extra_columns", ()) if name not in given]:
+        raise ValueError(f"The model was given the columns {absent}. Pass a list of paths, and extra_columns={{...}}.")
+    task, shape = targets.get("task", "multiclass"), tuple(targets.get("shape", ()))
+    return partial(_predict_layout, _new_images(images, extra_columns), task, shape)
+
+
+def _new_images(images: Folder | Iterable[StrPath], extra_columns: Mapping[str, Any] | None) -> Listing:
     """Every image below a folder, in natural order, or a list of files in its own."""
     if not isinstance(images, Folder):
         return unlabelled_listing(images, extra_columns).packed()
@@ -81,7 +94,7 @@ def new_images(images: Folder | Iterable[StrPath], extra_columns: Mapping[str, A
     return Listing(paths, none, np.full(len(paths), PREDICT), store=images.tree).packed()
 
 
-def predict_layout(listing: Listing, task: Task, shape: tuple[int, ...], classes: Sequence[str] | None) -> Layout:
+def _predict_layout(listing: Listing, task: Task, shape: tuple[int, ...], classes: Sequence[str] | None) -> Layout:
     names = class_names(classes) if classes else []
     files = predict_files(listing, names, task, shape)
     assert files is not None

@@ -104,7 +104,7 @@ class Audit:
 
     def _findings(self) -> Iterator[str]:
         if self.reading:
-            yield from ("", "How it was read", *(f"  {note}" for note in self.reading))
+            yield from ("", "How it was read", *(f"  {self._short(note)}" for note in self.reading))
         gone = [f"{self._short(one.path)}: {one.count:,} image(s) {one.reason}" for one in self.left_out]
         yield from _section("Left out", gone)
         yield from _section("Problems", self.problems)
@@ -128,8 +128,13 @@ class Audit:
     def _name(self, sample: Sample) -> str:
         return self._short(sample.path) if sample.path else f"sample {sample.index}"
 
-    def _short(self, path: str) -> str:
-        return path.removeprefix(os.path.join(self.root, "")) if self.root else path
+    def _short(self, text: str) -> str:
+        """A path, or a text that ends in one, from `root` down."""
+        if not self.root or self.root == os.sep:
+            return text
+        if text.endswith(" " + self.root):
+            return text.removesuffix(self.root) + os.path.basename(self.root)
+        return text.replace(os.path.join(self.root, ""), "", 1)
 
 
 def _tally(counts: dict[str, int], limit: int) -> str:

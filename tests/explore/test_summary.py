@@ -17,10 +17,11 @@ def test_the_summary_gives_sizes_classes_transforms_and_paths(photos):
     assert lines[:3] == ["ImageFolderDataModule", "  3 classes: a, b, c", "  batch size 5"]
     assert lines[3].startswith("  train: 18 images; partly per sample, from files")
     assert lines[4] == "    torchvision RandomCrop (fused)" and lines[5].startswith("    jitter (per sample")
-    assert lines[7].startswith("  val: 6 images; fused") and lines[8] == "    torchvision ToTensor (fused)"
+    val = next(number for number, line in enumerate(lines) if line.startswith("  val: 6 images; fused"))
+    assert lines[val + 1] == "    torchvision ToTensor (fused)"
     cells = re.findall(r"<td[^>]*>(.*?)</td>", dm._repr_html_())
     assert cells[::4] == ["train", "val"] and cells[1::4] == ["18 images", "6 images"]
-    assert cells[3].split("<br>") == [line.strip() for line in lines[4:7]]
+    assert cells[3].split("<br>") == [line.strip() for line in lines[4:val]]
 
 
 def test_views_and_streams_are_described():
