@@ -13,7 +13,7 @@ from feedhorn.datasets import UnreadableImageError
 from feedhorn.datasets.stores.blobs import LocalBlob
 from feedhorn.datasets.stores.protocol import StoreError
 from feedhorn.datasets.stores.tars import members
-from tests.stores.helpers import CLASSES, SKIPS, assert_holds, plainly, write_tar, write_zip
+from tests.stores.helpers import CLASSES, SKIPS, TO_TENSOR, assert_holds, plainly, write_tar, write_zip
 
 
 def listed(path):
@@ -130,3 +130,14 @@ def test_an_archive_that_is_replaced_during_a_run_is_not_misread(photos, tmp_pat
     write_zip(path, photos[1:])
     with pytest.raises(StoreError, match="has changed since it was indexed"):
         list(loader)
+
+
+def test_a_table_and_predictions_read_a_zip_in_place(photos, tmp_path, cache_home):
+    import pandas as pd
+
+    archive = write_zip(tmp_path / "a.zip", photos)
+    frame = pd.DataFrame({"file": [photo.relative for photo in photos], "label": [photo.label for photo in photos]})
+    assert_holds(ImageFolderDataModule.from_dataframe(frame, archive, **plainly()).train_dataloader(), photos)
+    module = ImageFolderDataModule.for_prediction(archive, predict_transforms=TO_TENSOR)
+    assert_holds(module.predict_dataloader(), photos, [-1] * len(photos))
+    assert not (cache_home / "archives").exists()

@@ -20,7 +20,7 @@ from feedhorn.datasets.stores.protocol import ByteStore
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from datasets import Dataset  # type: ignore[import-untyped]
+    from datasets import Dataset
 
 
 class HuggingFaceImages(ImageFiles):
