@@ -145,7 +145,7 @@ def restore(module: "VisionDataModule", state: dict[str, Any]) -> None:
             "dm.strict_resume = False."
         )
     _adopt_classes(module, state)
-    module._loaded = Loaded(state, same_folder=True)
+    set_loaded(module, Loaded(state, same_folder=True))
     module._progress["train"].entropy = module._progress["val"].entropy = state["entropy"]
     if "position" in state and module._task is None:
         module._progress["train"].load_state_dict(state["position"])
@@ -154,7 +154,15 @@ def restore(module: "VisionDataModule", state: dict[str, Any]) -> None:
 def evaluate_with(module: "VisionDataModule", state: dict[str, Any], same_folder: bool) -> None:
     check_format(state)
     _adopt_classes(module, state)
-    module._loaded = Loaded(state, same_folder)
+    set_loaded(module, Loaded(state, same_folder))
+
+
+def set_loaded(module: "VisionDataModule", loaded: "Loaded | None") -> None:
+    """Say which checkpoint's model is in use. Statistics that were measured on its training data go with it."""
+    before, after = (one and one.state.get("statistics") for one in (module._loaded, loaded))
+    module._loaded = loaded
+    if before != after:
+        module._datasets.note_change("normalize")
 
 
 def warn_of_changed_step(module: "VisionDataModule", steps: int) -> None:

@@ -13,6 +13,7 @@ from feedhorn.datamodules import loading
 from feedhorn.datamodules.attributes import SPLITS
 from feedhorn.datamodules.identity import fingerprint
 from feedhorn.engine.pipeline.evaluation_recipe import UnknownRecipe
+from feedhorn.engine.pipeline.recipe_text import recipe_text
 from feedhorn.engine.sources.wrappers import unwrap
 from feedhorn.explore.summary import Summary
 from feedhorn.text import some
@@ -55,6 +56,8 @@ def summary(module: "VisionDataModule") -> Summary:
 def explanation(module: "VisionDataModule", split: str) -> str:
     try:
         head, *steps = loading.explained(module, split)
+        derived = module._datasets.entries[split].recipes.from_training() if split != "train" else []
+        steps[:0] = dict.fromkeys(f"derived from training: {recipe_text(recipe)}" for recipe in derived)
     except UnknownRecipe as error:
         head, *steps = str(error).splitlines()
     return "\n  ".join([f"{split}: {head}", *steps])

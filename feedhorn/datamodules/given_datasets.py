@@ -75,15 +75,19 @@ def _transformed(module: "DatasetsDataModule", dataset: Any, split: str) -> Any:
     base: Any = None if stream else unwrap(dataset)[0]
     if is_known(base) and base.transform is None:
         return with_transform(dataset, module._transform(split))
-    given = module._given_transform(split) is not None
+    # Held-out samples are training's own kind, so what is derived from its transforms fits them.
+    derived = (
+        split == "val" and divides(module) and module.val_transforms is None and module.train_transforms is not None
+    )
+    given = derived or module._given_transform(split) is not None
     if not given and (module.normalize or module._augments or module.train_transforms is not None):
         raise ValueError(
             f"What the {split} dataset's items are is not known, so normalize, augment and train_transforms "
             f"cannot stand in for its own transforms: pass {split}_transforms."
         )
     if is_known(base) and given:
-        both = Steps([base.transform, module._recipe(split)()])
-        recipes = module._datasets.recipes(split)
+        recipes, make = module._datasets.recipes(split), module._recipe(split)
+        both = Steps([base.transform, recipes.derive(make) if derived else make()])
         recipes.transform, deferral = both.transforms[1], deferral_of(module)
         return with_transform(
             dataset, recipes.derive(partial(deferral, partial(unchanged, both))) if deferral else both

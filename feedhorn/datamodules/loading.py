@@ -61,7 +61,7 @@ class _Normalizing:
     progress: Progress
 
     def __call__(self, batch: Any) -> Any:
-        if self.progress.driver:
+        if isinstance(link := self.progress.driver, TrainerLink) and link.will_preprocess():
             return batch
         types: list[torch.dtype] = []
         map_images(batch, lambda images: types.append(images.dtype) or images)  # type: ignore[func-returns-value]

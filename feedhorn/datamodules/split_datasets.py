@@ -37,6 +37,7 @@ class Entry:
     signature: list[Any] | None = None  # As `setup` left it.
     changed: set[str] = field(default_factory=set)  # The arguments that have been set since.
     relabelled: tuple[object, Any] = (None, None)
+    inherited: list[Recipes] = field(default_factory=list)  # Those of all splits, when the user assigned it.
 
     def holds(self, dataset: Any) -> bool:
         return dataset is self.dataset or dataset is self.relabelled[1]
@@ -84,6 +85,7 @@ class SplitDatasets:
         before, assigned = self.entries.get(split), not self._depth and dataset is not None
         # What a user assigns is mostly made from what was there, and so has its transform.
         self.entries[split] = Entry(dataset, assigned, before.recipes if before and assigned else self.recipes(split))
+        self.entries[split].inherited = [entry.recipes for entry in self.entries.values() if assigned]
         self.absent.discard(split)
 
     def note_change(self, name: str) -> None:
@@ -177,7 +179,8 @@ def _following(module: "VisionDataModule", split: str, entry: Entry) -> Entry:
             f"it anew. Set that first and then edit the dataset, or give up your edit with `del dm.dataset_{split}`."
         )
     insist = f"{split}_transforms" in entry.changed and module._given_transform(split) is not None
-    dataset = retransformed(entry.dataset, entry.recipes.transform, module._transform(split), insist)
+    old = [recipes.transform for recipes in (entry.recipes, *entry.inherited)]
+    dataset = retransformed(entry.dataset, old, module._transform(split), insist)
     if "target_transform" in entry.changed:
         dataset = rebuilt(dataset, copy.copy)
         for part in (part for part in parts(dataset) if hasattr(part, "target_transform")):

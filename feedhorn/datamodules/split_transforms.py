@@ -50,6 +50,12 @@ class Recipes:
         self._derived.append((transform, make))
         return transform
 
+    def from_training(self) -> list[Transform]:
+        """An evaluation split's pipelines that were derived from training's, each with its normalisation."""
+        makers: list[Any] = [make for _, make in self._derived]
+        makers = [make.args[0] if isinstance(make.func, Deferral) else make for make in makers]
+        return [make() for make in makers if make.func not in (unchanged, _refuse)]
+
     def refuse(self, error: UnknownRecipe) -> None:
         self.derive(partial(_refuse, str(error)))
 
@@ -101,14 +107,17 @@ def unnormalized(dataset: Any, deferral: Deferral, recipes: Recipes) -> Any:
     return dataset
 
 
-def retransformed(dataset: Any, old: Transform | None, new: Transform, insist: bool) -> Any:
-    """A user's dataset with `new` where it had `old`. With `insist`, `new` replaces any other transform too."""
+def retransformed(dataset: Any, old: list[Transform | None], new: Transform, insist: bool) -> Any:
+    """A user's dataset with `new` where it had one of `old`. With `insist`, `new` replaces any other transform too."""
+
+    def is_old(transform: Transform | None) -> bool:
+        return transform is not None and any(transform is one for one in old)
 
     def change(part: Any) -> Any:
         own = getattr(part, "transform", None)
-        if own is not None and type(own) is Steps and own.transforms[-1:] == [old]:
+        if own is not None and type(own) is Steps and own.transforms and is_old(own.transforms[-1]):
             return with_transform(part, Steps([*own.transforms[:-1], new]))
-        return with_transform(part, new) if (old is not None and own is old) or (insist and is_known(part)) else part
+        return with_transform(part, new) if is_old(own) or (insist and is_known(part)) else part
 
     result = rebuilt(dataset, change)
     found = (getattr(part, "transform", None) for part in parts(result))
@@ -177,7 +186,7 @@ def _is_torchs(part: Any) -> bool:
 def _is_random(dataset: Any) -> bool:
     """Whether reading a few samples draws from a global generator, or gives other values the second time."""
     probe = rebuilt(dataset, copy.copy)
-    rows = sorted({row * len(probe) // 4 for row in range(4)})
+    rows = sorted({row * len(probe) // 16 for row in range(16)})
     return draws_at_random(lambda: [_values(probe[row]) for row in rows])
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,13 +51,23 @@ class TensorDataModule(DatasetsDataModule):
         self.dims = tuple(train.images.shape[1:])
 
     def normalization(self) -> Transform:
-        """The mean and deviation of the training split."""
+        """The mean and deviation of the training split, or of the one that a loaded checkpoint was trained on."""
+        saved = self._loaded and self._loaded.state.get("statistics")
+        return transforms.Normalize(*(saved or self._measured()))
+
+    def state_dict(self) -> dict[str, Any]:
+        step: Any = self.normalization() if self.normalize else None
+        if type(step) is not transforms.Normalize:
+            return super().state_dict()
+        return super().state_dict() | {"statistics": [list(map(float, values)) for values in (step.mean, step.std)]}
+
+    def _measured(self) -> tuple[Sequence[float], Sequence[float]]:
         dataset = self._given["train"]
         pixels, rows = dataset.images.numpy(), np.sort(self._divide(dataset).train)
         parts = np.array_split(rows, min(len(rows), 1 + len(rows) * pixels[0].size // 2**22))
         mean, std = Statistics.of(np.sum([moments(pixels[part]) for part in parts], axis=0))
         # Rounding leaves a constant channel a deviation that is not quite 0.
-        return transforms.Normalize(mean, [value if value > 1e-6 else 1.0 for value in std])
+        return mean, [value if value > 1e-6 else 1.0 for value in std]
 
     def _class_names(self) -> list[str]:
         train = self._given["train"]

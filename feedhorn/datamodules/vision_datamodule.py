@@ -393,8 +393,10 @@ class VisionDataModule(DataModule):
         return checkpoints.state_of(self)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self._task in (None, "fit"):  # To evaluate, the state is found whichever class saved it.
+        if self._task in (None, "fit"):
             checkpoints.restore(self, state_dict)
+        else:  # Lightning tells no callback of a checkpoint that holds the weights alone.
+            checkpoints.evaluate_with(self, state_dict, same_folder=False)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:

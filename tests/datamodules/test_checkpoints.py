@@ -211,3 +211,21 @@ def test_format_1_is_not_evaluated_on_a_moved_split_of_its_own_folder(tmp_path):
         assert evaluate(ImageFolderDataModule(place), "old.ckpt", "validate").seen["val"]
     with pytest.raises(ValueError, match="may hold samples"):
         evaluate(ImageFolderDataModule(folder(root, 1, first=99)), "old.ckpt", "validate")
+
+
+def test_a_checkpoint_of_the_weights_alone_is_checked_too(tmp_path):
+    module = ImageFolderDataModule(root := folder(tmp_path / "photos", 60), **OPTIONS)
+    run(module, ["fit"])
+    module.trainer.save_checkpoint("weights.ckpt", weights_only=True)
+    with pytest.raises(ValueError, match="was trained on"):
+        evaluate(ImageFolderDataModule(folder(root, 1, first=99), **OPTIONS), "weights.ckpt")
+    other = ImageFolderDataModule(folder(tmp_path / "other", 20, first=100, classes="bc"), **OPTIONS)
+    found = labelled(evaluate(other, "weights.ckpt").seen["test"])
+    assert found == {number: 1 + number % 2 for number in found} and len(found) == 6
+
+
+def test_measured_statistics_go_with_the_checkpoint():
+    trained, other = tensors(normalize=True), tensors(90, normalize=True)
+    checkpoint, own = saved(trained), list(other.test_dataloader())
+    torch.testing.assert_close(evaluate(other, checkpoint).seen["test"], list(trained.test_dataloader()))
+    torch.testing.assert_close(run(other, ["fit", "test"]).seen["test"], own)

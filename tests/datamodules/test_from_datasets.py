@@ -234,3 +234,37 @@ class Same(Items):
     def __iter__(self):
         assert get_worker_info().id < 2
         return super().__iter__()
+
+
+def test_held_out_samples_get_the_recipe_derived_from_train_transforms():
+    dataset = scenes(lambda image: tv_tensors.Mask(image[1]))
+    moving = v2.Compose([v2.RandomCrop(6), v2.RandomHorizontalFlip()])
+    module = VisionDataModule.from_datasets(dataset, train_transforms=moving)
+    ((images, masks),) = module.val_dataloader()
+    assert_equal(images, torch.stack([dataset[row][0][:, 1:7, 1:7] for row in module.dataset_val.indices]))
+    assert torch.equal(images[:, 1], masks)
+    assert "derived from training: Compose([CenterCrop((6, 6))])" in module.explain()
+
+
+@pytest.mark.parametrize("dataset", [WHOLE, ArrayDataset(numbered(20), LABELS, transform=T.ToTensor())])
+def test_own_code_in_train_transforms_stops_validation_alone(dataset):
+    module = VisionDataModule.from_datasets(dataset, train_transforms=lambda image: image.flip(1))
+    assert len(ids_in(module.train_dataloader())) == 16
+    with pytest.raises(ValueError, match="val_transforms="):
+        module.val_dataloader()
+
+
+def test_a_plain_mask_in_a_dict_is_not_left_behind():
+    def loader(kind):
+        samples = [{"image": image, "mask": kind(image[1])} for image in FLOATS]
+        return VisionDataModule.from_datasets(test=samples, test_transforms=v2.RandomVerticalFlip(1)).test_dataloader()
+
+    assert_equal(next(iter(loader(tv_tensors.Mask)))["mask"], FLOATS[:, 1].flip(1))
+    with pytest.raises(ValueError, match="move the image without it"):
+        list(loader(torch.clone))
+
+
+def test_explain_shows_a_recipe_only_where_it_is_derived():
+    line = "derived from training: Compose([CenterCrop((6, 6)), ToTensor()])"
+    assert tensors(train_transforms=CROP, test_transforms=CROP).explain().count(line) == 2
+    assert "derived" not in tensors(augment=True).explain()

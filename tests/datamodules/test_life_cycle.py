@@ -155,3 +155,24 @@ def test_a_splits_loader_never_skips_a_file_when_it_predicts(tmp_path):
     with pytest.warns(UserWarning, match="many workers|Left out"), pytest.raises(UnreadableImageError):
         list(module.val_dataloader())
         trainer().predict(Recorder(), module.val_dataloader())
+
+
+def test_a_trainer_that_had_the_module_before_draws_anew_from_its_bare_loader():
+    def predictions():
+        torch.manual_seed(1)
+        module, driver = tensors(predict_transforms=CROP), trainer()
+        sources = module, module.predict_dataloader(), module.predict_dataloader()
+        return [driver.predict(Recorder(), source)[0][0].numpy().tobytes() for source in sources]
+
+    assert len(set(found := predictions())) == 3 and found == predictions()
+
+
+def test_samples_taken_from_another_split_follow_the_transforms_too():
+    module = tensors()
+    module.setup()
+    module.dataset_train = module.dataset_train + module.dataset_val
+    module.dataset_test = module.dataset_val
+    module.normalize = True
+    for loader, count in ((module.train_dataloader(), 20), (module.test_dataloader(), 4)):
+        ((images, _),) = loader
+        assert len(images) == count and (images[:, 1].flatten(1).min(1).values < -1).all()

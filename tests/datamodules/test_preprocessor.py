@@ -191,3 +191,21 @@ def test_values_on_a_gpu():
     )
     assert found.seen["train"][0][0].is_cuda
     torch.testing.assert_close(found.seen, run(tensors(train_transforms=USUAL)).seen, check_device=False)
+
+
+@pytest.mark.parametrize("collate_fn", [None, default_collate])
+def test_a_trainer_that_had_the_module_before_normalises_its_bare_loader(collate_fn):
+    module, driver = tensors(preprocessor=PREPROCESSOR, train_transforms=USUAL, collate_fn=collate_fn), trainer()
+    driver.fit(Recorder(), module)
+    found = driver.predict(Recorder(), module.val_dataloader())
+    torch.testing.assert_close(found, list(tensors(train_transforms=USUAL).val_dataloader()))
+
+
+def test_floats_in_a_callbacks_own_loop_are_normalised():
+    class Look(pl.Callback):
+        def on_train_epoch_end(self, trainer, model):
+            model.seen["own"] = list(trainer.datamodule.val_dataloader())
+
+    module = tensors(preprocessor=PREPROCESSOR, train_transforms=USUAL, collate_fn=default_collate)
+    seen, expected = run(module, ["fit"], callbacks=[Look()]).seen, tensors(train_transforms=USUAL).val_dataloader()
+    torch.testing.assert_close([seen["own"], seen["val"]], [list(expected)] * 2)

@@ -20,6 +20,7 @@ def check(trainer: Any, module: Any) -> None:
     probes: dict[str, Callable[[], object]] = {
         "the validation loop's source": lambda: trainer.fit_loop.epoch_loop.val_loop._data_source.instance,
         "use_distributed_sampler": lambda: shards(trainer),
+        "the source of the batch hooks": lambda: was_given(trainer, module),
         "the logged results": lambda: type(trainer)._results,
         "a logged value's sample count": lambda: logged().__init__.__code__.co_consts.index("cumulated_batch_size"),
         "the switch for logging hyperparameters": lambda: module._log_hyperparams,
@@ -47,6 +48,11 @@ def _counts(loop: Any) -> dict[str, Any]:
 
 def shards(trainer: Any) -> bool:
     return bool(trainer._accelerator_connector.use_distributed_sampler)
+
+
+def was_given(trainer: Any, module: Any) -> bool:
+    """Whether this call was given the module. A Trainer keeps that of an earlier call, but not its batch hooks."""
+    return trainer._data_connector._datahook_selector.datamodule is module
 
 
 def skip_validation(trainer: Any) -> None:

@@ -1,5 +1,6 @@
 """Keeping a datamodule's loaders in step with the Trainer that runs it."""
 
+import threading
 import warnings
 import weakref
 from contextlib import suppress
@@ -30,12 +31,16 @@ def attach(module: "VisionDataModule", trainer: Any) -> None:
     if _Companion not in map(type, trainer.callbacks):
         trainer.callbacks.insert(0, _Companion())
     # Taken now, since a distributed strategy is about to seed the generator again.
-    module._generator_state = hash(torch.get_rng_state().numpy().tobytes())
+    module._generator_state = _generator_state()
     # Lightning warns of a loader without a step before `setup`. That is of use only where samples go unused.
     step = getattr(trainer.lightning_module, "validation_step", None)
     unused = getattr(step, "__func__", None) is package_of(trainer).LightningModule.validation_step
     if unused and module._validates_as_usual() and not module._holds_out():
         private_state.skip_validation(trainer)
+
+
+def _generator_state() -> int:
+    return hash(torch.get_rng_state().numpy().tobytes())
 
 
 class TrainerLink:
@@ -52,6 +57,9 @@ class TrainerLink:
         self.ran = False
         self._passes: weakref.WeakSet[Any] = weakref.WeakSet()
         self._filter: Any = None
+        self._given, self._thread = private_state.was_given(trainer, module), threading.get_ident()
+        if not self._given:
+            module._generator_state = _generator_state()
         # A later call draws anew, unless the generator has been put back to where an earlier one found it.
         earlier = module._calls.setdefault((self._task, torch.initial_seed()), {})
         self._number = earlier.setdefault(module._generator_state, len(earlier))
@@ -65,7 +73,7 @@ class TrainerLink:
             progress.entropy = entropy if split in STAGES[self._task] or progress.entropy is None else progress.entropy
         private_state.keep_hyperparameters(module, checkpoints.plain_arguments(module))  # Saved before the state is.
         if self._task == "fit":
-            module._loaded = None
+            checkpoints.set_loaded(module, None)
             if module._validates_as_usual() and not module._has("val"):
                 private_state.skip_validation(trainer)  # It would warn of an empty list of loaders.
             elif module._validates_as_usual() and trainer.enable_validation:
@@ -92,7 +100,7 @@ class TrainerLink:
             # Not read from the Trainer later on: it starts on a stream before it has restored its own counts.
             self.resumed = private_state.settle(checkpoint["loops"]["fit_loop"])
             checkpoints.warn_of_changed_step(module, self.resumed[1])
-            module._loaded = None
+            checkpoints.set_loaded(module, None)
 
     def end(self) -> None:
         """Stop the workers of every pass that this call began, whoever still holds its iterator."""
@@ -112,6 +120,11 @@ class TrainerLink:
         trainer = self._trainer
         held = trainer.train_dataloader, trainer.val_dataloaders, trainer.test_dataloaders, trainer.predict_dataloaders
         return any(loader is one for one in tree_leaves(held))
+
+    def will_preprocess(self) -> bool:
+        """Whether the batch being read will pass the module's hook. That of a callback's own loop will not."""
+        # Another thread can only be reading ahead for the Trainer.
+        return self._given and (threading.get_ident() != self._thread or private_state.trainer_is_reading())
 
     def position(self) -> tuple[int, int]:
         return self.resumed or (self._trainer.current_epoch, 0)

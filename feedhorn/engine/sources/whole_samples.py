@@ -17,8 +17,14 @@ _GEOMETRIC_KEYS = {"boxes", "bboxes", "bbox", "keypoints", "mask", "masks"}
 
 def transform_item(item: Any, transform: Callable[[Any], Any]) -> Any:
     """Transform the image, which comes first, and move with it whatever lies on it."""
+    if isinstance(item, Mapping):
+        # A v2 pipeline passes over a plain tensor. The user's own function of the dict may well move it.
+        plain = [leaf for path, leaf in tree_flatten_with_path(item)[0] if path and _is_plain_target(leaf, path[-1])]
+        if plain and takes_whole_sample(transform) and moves_pixels(transform):
+            raise _left_behind(plain[0])
+        return transform(item)
     if not isinstance(item, tuple | list):
-        return transform(item) if isinstance(item, Mapping) else call_transform(transform, item)
+        return call_transform(transform, item)
     image, *rest = item
     if not all(isinstance(part, int | str) for part in rest):
         targets = [leaf for path, leaf in tree_flatten_with_path(rest)[0] if _lies_on(image, leaf, path[-1])]
@@ -26,12 +32,20 @@ def transform_item(item: Any, transform: Callable[[Any], Any]) -> Any:
         if targets and not untyped and takes_whole_sample(transform):
             return _like(item, transform(tuple(item)))
         if targets and moves_pixels(transform) is not False:
-            raise ValueError(
-                f"The samples hold a {type((untyped or targets)[0]).__name__} that lies on the image, and the split's "
-                "transforms may move the image without it. Give masks and boxes as torchvision's tv_tensors.Mask and "
-                "BoundingBoxes, with a v2.Compose of v2 steps; or transform both inside the dataset."
-            )
+            raise _left_behind((untyped or targets)[0])
     return _like(item, [call_transform(transform, image), *rest])
+
+
+def _left_behind(target: Any) -> ValueError:
+    return ValueError(
+        f"The samples hold a {type(target).__name__} that lies on the image, and the split's transforms may move the "
+        "image without it. Give masks and boxes as torchvision's tv_tensors.Mask and BoundingBoxes, with a v2.Compose "
+        "of v2 steps; or transform both inside the dataset."
+    )
+
+
+def _is_plain_target(value: Any, key: Any) -> bool:
+    return type(value) in (Tensor, np.ndarray, Image.Image) and getattr(key, "key", None) in _GEOMETRIC_KEYS
 
 
 def _like(item: Any, parts: Any) -> Any:
