@@ -7,7 +7,7 @@ FLOORS = $(shell $(PYTHON) -c 'import re, tomllib; \
 	print(*(repr(re.sub(r">=([\d.]+)", r"==\1.*", need)) for need in needs))')
 PIXEL_TESTS := $(foreach name,pixels effects distributions bounds stored_code,tests/engine/test_$(name).py)
 
-.PHONY: demo test lint pixels pixels-oldest pixels-newest guard-pages gpu-check setup
+.PHONY: demo test lint docs pixels pixels-oldest pixels-newest guard-pages gpu-check setup
 
 demo: setup
 	$(BIN)/feedhorn demo
@@ -20,6 +20,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/mkdocs build --strict
 
 gpu-check: setup
 	$(BIN)/python -m benchmarks.gpu_check

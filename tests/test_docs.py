@@ -1,39 +1,25 @@
-"""Each page's ```python blocks run, in order and in one namespace. A ```py block is only shown."""
+"""The manual's examples run and print what it says, its links resolve, and its reference names everything."""
 
 import inspect
-import os
 import re
 import shutil
-from pathlib import Path
-from unittest import mock
 
 import pytest
-import torch
 from pytorch_lightning import LightningDataModule
-from torchvision.transforms.functional import pil_to_tensor
 
-from feedhorn import datamodules
+import feedhorn
+from feedhorn import datamodules, datasets, transforms
 from feedhorn.datamodules.argument_rules import names as argument_names
 from feedhorn.datamodules.vision_datamodule import DatasetsDataModule
-from feedhorn.datasets import ImageFolder
-from feedhorn.demo import draw_shapes
+from tests.doc_examples import PAGES, ROOT, draw_data, run
 
-ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("README.md"), *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @pytest.fixture(scope="module")
 def drawn(tmp_path_factory):
-    """`photos`, of 120 images in three classes, and `data`, with a CIFAR-10 cache of 600 and 120."""
-    root = tmp_path_factory.mktemp("drawn")
-    shapes = ImageFolder(draw_shapes(root / "photos", 40))
-    rows = torch.stack([pil_to_tensor(image.resize((32, 32))).flatten() for image, _ in shapes])
-    (cache := root / "data/CIFAR10/complete").mkdir(parents=True)
-    for name, data in (("training", rows.repeat(5, 1)), ("test", rows)):
-        torch.save((data, torch.arange(len(data)) % 10), cache / f"{name}.pt")
-    return root
+    return draw_data(tmp_path_factory.mktemp("drawn"))
 
 
 # Lightning's remarks on a small run with default settings. Any warning about data still fails.
@@ -41,15 +27,34 @@ def drawn(tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:The number of training batches")
 @pytest.mark.filterwarnings("ignore:Checkpoint directory .* exists and is not empty")
 @each_page
-def test_the_examples_run(page, drawn, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(drawn, tmp_path / "work"))
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    with mock.patch.dict(os.environ):  # A Trainer sets variables.
-        for block in FENCE.finditer(text):
-            if block[1] == "python":
-                padding = "\n" * text.count("\n", 0, block.start(2))  # A traceback then gives the page's own line.
-                exec(compile(padding + block[2], str(page), "exec"), namespace)
+def test_the_examples_run(page, drawn, tmp_path):
+    outcomes = list(run(page, shutil.copytree(drawn, tmp_path / "work")))
+    assert len(outcomes) == page.read_text(encoding="utf-8").count("```python\n")
+    for outcome in outcomes:
+        example = outcome.example
+        assert outcome.agrees, f"The page shows\n{example['shown']}\nbut its example printed\n{outcome.printed}"
+        assert outcome.figure or not example["picture"], f"Nothing drew {example['picture']}."
+
+
+@pytest.mark.parametrize(
+    ("code", "shown", "agrees"),
+    [
+        ("print('on 2 cores')", "on ...\n  cores", True),
+        ("print('on 2 cores')", "on 3 cores", False),
+        ("print('one'); print('two')", "one", False),
+        ("int('x')", "ValueError: invalid ...", True),
+        ("int('1')", "ValueError: invalid ...", False),
+    ],
+)
+def test_wrong_output_is_noticed(code, shown, agrees, tmp_path):
+    (page := tmp_path / "page.md").write_text(f"```python\n{code}\n```\n\n```text\n{shown}\n```\n")
+    assert [outcome.agrees for outcome in run(page, tmp_path)] == [agrees]
+
+
+def test_dots_do_not_hide_an_error(tmp_path):
+    (page := tmp_path / "page.md").write_text("```python\nint('x')\n```\n\n```text\n...\n```\n")
+    with pytest.raises(ValueError, match="invalid"):
+        list(run(page, tmp_path))
 
 
 def prose(page):
@@ -72,11 +77,22 @@ def test_relative_links_resolve(page):
     assert not broken
 
 
+def named_in(pages):
+    code = " ".join(re.findall(r"`([^`]+)`", "".join(map(prose, ROOT.glob(pages)))))
+    return set(re.findall(r"\w+", code))
+
+
 def test_the_reference_names_every_class_argument_and_attribute():
     names = set(datamodules.__all__)
     for cls in (DatasetsDataModule, *(getattr(datamodules, name) for name in datamodules.__all__)):
-        names |= {*argument_names(cls), *(set(dir(cls)) - set(dir(LightningDataModule)))}
-    for constructor in (datamodules.ImageFolderDataModule.from_csv, datamodules.ImageFolderDataModule.from_files):
-        names |= inspect.signature(constructor).parameters.keys() - {"kwargs"}
-    code = " ".join(re.findall(r"`([^`]+)`", "".join(map(prose, ROOT.glob("docs/reference*.md")))))
-    assert not {name for name in names if not name.startswith("_")} - set(re.findall(r"\w+", code))
+        if issubclass(cls, LightningDataModule):
+            names |= {*argument_names(cls), *(set(dir(cls)) - set(dir(LightningDataModule)))}
+    folders = datamodules.ImageFolderDataModule
+    for constructor in (name for name in vars(folders) if name.startswith(("from_", "for_"))):
+        names |= inspect.signature(getattr(folders, constructor)).parameters.keys() - {"kwargs"}
+    names |= inspect.signature(feedhorn.DataLoader).parameters.keys()
+    assert not {name for name in names if not name.startswith("_")} - named_in("docs/reference*.md")
+
+
+def test_the_manual_names_every_dataset_and_transform():
+    assert not {*datasets.__all__, *transforms.__all__} - named_in("docs/*.md")
