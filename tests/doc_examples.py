@@ -1,7 +1,7 @@
 """Run the manual's examples. As a script, renew what the pages show of them: `python -m tests.doc_examples [PAGE ...]`.
 
-A page's ```python blocks run in order and in one namespace, and a ```py block is only shown. A ```text block right after
-one is what it prints, or the error that it raises. A PNG right after either is the last figure that it draws.
+A page's ```python blocks run in order and in one namespace, and a ```py block is only shown. A ```text block right
+after one is what it prints, or the error that it raises. A PNG right after either is the last figure that it draws.
 """
 
 import io
