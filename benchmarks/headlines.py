@@ -33,8 +33,8 @@ HEADLINES = [
     Headline("Segmentation", TORCH, "scenes", r"Segmentation, Albumentations", True),
     Headline("Detection", TORCH, "scenes", r"Detection, "),
     Headline("A Hugging Face dataset", TORCH, "sources", r"Hugging Face Dataset\|later"),
-    Headline("Your own Dataset, calling `load_image`", TORCH, "own_datasets", r"`load_image`"),
-    Headline("Your own Dataset, calling `Image.open`", TORCH, "own_datasets", r"`Image.open`", True),
+    Headline("Your Dataset with `load_image`", TORCH, "own_datasets", r"`load_image`"),
+    Headline("Your Dataset with `Image.open`, in workers", TORCH, "own_datasets", r"`Image.open`", True),
     Headline("CIFAR-10, with every step inside a lambda", TORCH, "loaders", r"cifar-lambda-all\|", True),
 ]
 
