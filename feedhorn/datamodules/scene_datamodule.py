@@ -17,6 +17,7 @@ from feedhorn.datasets.annotations import SceneFiles
 from feedhorn.datasets.image_files import class_names
 from feedhorn.datasets.paths import natural_order
 from feedhorn.datasets.storage import StrPath, absolute
+from feedhorn.datasets.stores.urls import is_url
 from feedhorn.datasets.walk import Folder, open_folder
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.pipeline.scenes.evaluation import letterbox, whole_scene_recipe
@@ -49,6 +50,8 @@ class SceneDataModule(ImageFolderDataModule):
 
     @property
     def _layout(self) -> Layout:
+        if is_url(self.data_dir):
+            raise ValueError("Masks and boxes are read from a local folder or archive, not from a URL. Copy it first.")
         key = self._finder or self._root(), [repr(vars(self)[name]) for name in ("classes", *self._READING)]
         if self._scanned is None or self._scanned[0] != key:
             self._scanned = key, (self._finder or self._scan)(vars(self)["classes"])

@@ -123,7 +123,7 @@ def test_real_voc_equals_torchvision_and_reports_empty_boxes_once(real_data, tmp
             list(zip(target["boxes"].tolist(), np.array(layout.classes)[target["labels"].numpy()], strict=True)) == kept
         )
     total = sum(len(files.table.labels) for files in (layout.train, layout.val, layout.test))
-    assert total == 4888 - 2
+    assert total == 4888 - 2 and "BloodImage_00338" in "".join(layout.account.notes)
     assert caplog.text.count("BloodImage_00338.xml") == caplog.text.count("BloodImage_00343.xml") == 1
 
 

@@ -98,8 +98,10 @@ def test_a_cache_on_disk_follows_the_mask_values(masks_dir, tmp_path):
 @pytest.mark.parametrize("on_error", ["raise", "skip", "replace"])
 @pytest.mark.parametrize("damaged", ["images/train/s01.png", "masks/train/s01.png"])
 def test_a_bad_file_takes_its_partner_with_it(masks_dir, tmp_path, damaged, on_error):
-    save(shutil.copytree(masks_dir, tmp_path / "set") / damaged, "not an image")
-    dm = SegmentationDataModule(tmp_path / "set", image_size=72, on_error=on_error, batch_size=4)
+    root, options = shutil.copytree(masks_dir, tmp_path / "set"), {"image_size": 72, "cache": tmp_path / "cache"}
+    list(SegmentationDataModule(root, **options).train_dataloader())
+    save(root / damaged, "not an image")
+    dm = SegmentationDataModule(root, on_error=on_error, batch_size=4, **options)
     if on_error == "raise":
         with pytest.raises(UnreadableImageError, match=damaged):
             list(dm.train_dataloader())

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from feedhorn.datasets.account import Account
 from feedhorn.datasets.annotations.box_table import BoxTable, Ints
 from feedhorn.datasets.annotations.coco import find_coco, read_coco
 from feedhorn.datasets.annotations.errors import fault
@@ -54,13 +55,13 @@ def scan_boxes(
     frames = frames_by_split(stated, orientation or ("upright" if format == "yolo" else None), _RESIZED)
     if table := tables.get("predict"):
         frames |= frames_by_split({"predict": (table.paths, table.sizes, table.source)}, "upright", _RESIZED)
-    splits, first_id = dict[str, Any](), 0
+    splits, first_id, account = dict[str, Any](), 0, Account([f"The boxes are in {format.upper()}'s format."])
     for split, table in tables.items():
         if table.image_ids is None:
             table = replace(table, image_ids=first_id + np.arange(len(table.paths)))
         first_id += len(table.paths)
-        splits[split] = DetectionFiles(_within(table, frames[split].sizes, format == "yolo"), frames[split])
-    return Layout(list(tables["train"].names), **splits)
+        splits[split] = DetectionFiles(_within(table, frames[split].sizes, format == "yolo", account), frames[split])
+    return Layout(list(tables["train"].names), **splits, account=account)
 
 
 def _read(root: StrPath, format: str | None, chosen: list[str] | None) -> tuple[str, Tables]:
@@ -163,7 +164,7 @@ def _one_class_list(tables: Tables, chosen: list[str] | None) -> Tables:
     return {split: table.only(table.labels > 0) for split, table in result.items()}
 
 
-def _within(table: BoxTable, sizes: Ints, fractions: bool) -> BoxTable:
+def _within(table: BoxTable, sizes: Ints, fractions: bool, account: Account) -> BoxTable:
     """The boxes in pixels, clipped to their images, less those with no area."""
     limits = np.tile(sizes[table.owners, ::-1], 2).astype(np.float32)
     corners = table.corners * limits if fractions else table.corners
@@ -175,13 +176,16 @@ def _within(table: BoxTable, sizes: Ints, fractions: bool) -> BoxTable:
     sides = clipped[:, 2:] - clipped[:, :2]
     # An image of unknown size cannot be read, and is reported as that.
     kept, known = (sides > 0).all(axis=1), limits.all(axis=1)
-    _report(table, known & ~kept, "have no area in their image, and are left out")
-    _report(table, kept & (abs(clipped - corners) > 2).any(axis=1), "reach beyond their image, and are clipped")
+    _report(account, table, known & ~kept, "have no area in their image, and are left out")
+    _report(
+        account, table, kept & (abs(clipped - corners) > 2).any(axis=1), "reach beyond their image, and are clipped"
+    )
     areas = np.where(table.areas > 0, table.areas, sides.prod(axis=1))
     return replace(table, corners=clipped, areas=areas, sizes=sizes).only(kept)
 
 
-def _report(table: BoxTable, chosen: np.ndarray, what: str) -> None:
+def _report(account: Account, table: BoxTable, chosen: np.ndarray, what: str) -> None:
     if len(boxes := np.flatnonzero(chosen)):
         places = dict.fromkeys(f"{image} in {source}" for source, image in map(table.place, boxes[:3].tolist()))
-        log.warning("%d box(es) %s: see %s.", len(boxes), what, printable(", ".join(places)))
+        account.notes.append(printable(f"{len(boxes)} box(es) {what}: see {', '.join(places)}."))
+        log.warning("%s", account.notes[-1])

@@ -1,9 +1,12 @@
 """COCO's JSON files."""
 
+import gc
 import json
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any
 
@@ -16,7 +19,7 @@ from feedhorn.datasets.paths import PathList, composed
 from feedhorn.datasets.storage import StrPath
 from feedhorn.datasets.walk import Folder
 
-# Polygons are most of a file, and most of the time that parsing it takes. This skips to the next key or closing brace.
+# Polygons are most of a file, and would take most of the time and the memory of parsing it.
 _POLYGONS = re.compile(rb'"segmentation"\s*+:\s*+\[[-+.,\deE\s\[\]]*\]')
 _IMAGES_KEY = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
@@ -59,29 +62,44 @@ def _images_of(top: Folder, word: str) -> Folder:
 def read_coco(path: StrPath, image_dir: StrPath) -> BoxTable:
     """Read an annotation file. No image is opened, and polygons are not kept."""
     path, image_dir = os.path.abspath(path), os.path.abspath(image_dir)
-    with open(path, "rb") as file, parsing(path, "a COCO annotation file"):
-        document = json.loads(_POLYGONS.sub(b'"":0', file.read()))
-        images, notes, categories = document["images"], document.get("annotations", []), document["categories"]
-        image_ids = [image["id"] for image in images]
-        owners = _places(path, notes, "image_id", image_ids)
-        categories = _real_categories(categories, notes)
-        labels = _places(path, notes, "category_id", [category["id"] for category in categories])
-        order = np.argsort(owners, kind="stable")
-        boxes = _boxes(path, notes)[order]
-        boxes[:, 2:] += boxes[:, :2]
-        return BoxTable(
-            _paths(image_dir, [image["file_name"].replace("\\", "/") for image in images]),
-            [path],
-            np.array([(one.get("height") or 0, one.get("width") or 0) for one in images], np.int64).reshape(-1, 2),
-            np.searchsorted(owners[order], np.arange(len(images) + 1)),
-            boxes.astype(np.float32),
-            labels[order],
-            np.array([note.get("iscrowd") or 0 for note in notes], np.int64)[order] != 0,
-            np.array([note.get("area") for note in notes], np.float32)[order],
-            [composed(str(category["name"])) for category in categories],
-            [int(category["id"]) for category in categories],
-            np.array(image_ids, np.int64) if all(type(one) is int for one in image_ids) else None,
-        )
+    with open(path, "rb") as file, parsing(path, "a COCO annotation file"), _no_collections():
+        return _table(json.loads(_POLYGONS.sub(b'"":0', file.read())), path, image_dir)
+
+
+def _table(document: Any, path: str, image_dir: str) -> BoxTable:
+    images, notes, categories = document["images"], document.get("annotations", []), document["categories"]
+    image_ids = [image["id"] for image in images]
+    owners = _places(path, notes, "image_id", image_ids)
+    categories = _real_categories(categories, notes)
+    labels = _places(path, notes, "category_id", [category["id"] for category in categories])
+    order = np.argsort(owners, kind="stable")
+    boxes = _boxes(path, notes)[order]
+    boxes[:, 2:] += boxes[:, :2]
+    return BoxTable(
+        _paths(image_dir, [image["file_name"].replace("\\", "/") for image in images]),
+        [path],
+        np.array([(one.get("height") or 0, one.get("width") or 0) for one in images], np.int64).reshape(-1, 2),
+        np.searchsorted(owners[order], np.arange(len(images) + 1)),
+        boxes.astype(np.float32),
+        labels[order],
+        np.array([note.get("iscrowd") or 0 for note in notes], np.int64)[order] != 0,
+        np.array([note.get("area") for note in notes], np.float32)[order],
+        [composed(str(category["name"])) for category in categories],
+        [int(category["id"]) for category in categories],
+        np.array(image_ids, np.int64) if all(type(one) is int for one in image_ids) else None,
+    )
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """The collector would walk the growing document again and again, which doubles the time, and find no cycle."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _real_categories(categories: list[Any], notes: list[Any]) -> list[Any]:

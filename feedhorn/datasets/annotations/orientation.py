@@ -16,6 +16,7 @@ from feedhorn.datasets.decode import load_image
 # For each orientation, what takes the upright pixels back to the stored ones: reverse rows, reverse columns, transpose.
 _UNDO = {2: (0, 1, 0), 3: (1, 1, 0), 4: (1, 0, 0), 5: (0, 0, 1), 6: (0, 1, 1), 7: (1, 1, 1), 8: (1, 0, 1)}
 _HEAD = 1 << 14
+_METADATA = b"\xff\xe1"  # The marker of EXIF and XMP. It cannot occur among the pixels.
 
 
 class Frames(NamedTuple):
@@ -35,7 +36,7 @@ def header(path: str) -> tuple[int, int, int]:
     """A file's upright height and width, and its orientation. Zeros where it cannot be read, which loading reports."""
     with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:
         # Five times as fast as Pillow, for a JPEG with nothing that could hold an orientation.
-        if (head := file.read(_HEAD)).startswith(b"\xff\xd8") and b"Exif" not in head and b"Orientation" not in head:
+        if (head := file.read(_HEAD)).startswith(b"\xff\xd8") and _METADATA not in head:
             height, width, *_ = decode_jpeg_header(head)
             return height, width, 0
     with suppress(Exception), Image.open(path) as image:

@@ -50,6 +50,7 @@ class SceneFiles(ImageFiles):
         """The images as they are in their files, each labelled with the classes that it holds."""
         files = ImageFiles(self.paths, self.item_labels, self.classes)
         files.channels, files.value_range, files.task = self.channels, self.value_range, "multilabel"
+        files.account = self.account
         files.item_labels = np.zeros((len(self), len(self.classes)), np.float32)
         files.item_labels[self.presence] = 1
         return files

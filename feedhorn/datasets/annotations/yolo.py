@@ -40,6 +40,8 @@ def find_yolo(top: Folder) -> Yolo | None:
 
 def _in_folders(top: Folder) -> dict[str, dict[str, str | None]]:
     folders = paired_folders(top, IMAGE_FOLDERS, ["labels"])
+    if not any(labels or any(name.endswith(".txt") for name in one.others) for one, labels in folders.values()):
+        return {}
     return {split: _labelled(list(files_in(one))) for split, (one, labels) in folders.items() if labels or one.images}
 
 

@@ -26,7 +26,9 @@ def from_scene_files(dataset: SceneFiles) -> Scenes:
 
     paths, targets = dataset.paths, Targets(dataset.item_labels)
     turned = [(paths.relative(int(row)), int(dataset.frames.undone[row])) for row in dataset.frames.undone.nonzero()[0]]
-    recipe = f"scenes{tuple(dataset.decoding.values())} turned as {_digest(turned)} under {paths.root}"
+    # An image whose mask has since been damaged must not be served from a cache on disk.
+    reading = _digest((turned, sorted(dataset.unreadable)))
+    recipe = f"scenes{tuple(dataset.decoding.values())} as {reading} under {paths.root}"
     masks = _masks(dataset, targets) if isinstance(dataset, SegmentationFiles) else None
     return Scenes(paths, targets, dataset.channels, decode, recipe, paths.root, dataset=dataset, masks=masks)
 
