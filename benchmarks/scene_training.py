@@ -78,7 +78,7 @@ def detection(drawn: Path, fused: bool) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scene_training", description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("FEEDHORN_TEST_DATA"), help="holds scenes/")
-    parser.add_argument("--seeds", type=int, default=4, choices=range(2, 100), metavar="N")
+    parser.add_argument("--seeds", type=int, default=6, choices=range(2, 100), metavar="N")
     given = parser.parse_args()
     if not given.data or not (given.data / "scenes").is_dir():
         parser.error(f"--data must name a folder that holds scenes/; got {given.data}")

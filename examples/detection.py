@@ -33,6 +33,8 @@ class Detector(LightningModule):
             backbone.extend([nn.Conv2d(inputs, outputs, 3, stride, reach, reach), nn.BatchNorm2d(outputs), nn.ReLU()])
         backbone.out_channels = 64
         parts = {"anchor_generator": AnchorGenerator(((8,),), ((1.0,),)), "head": FCOSHead(64, 1, num_classes, 1)}
+        # The boxes' sides come out of a ReLU. Started at zero, it sometimes dies, and every box stays a point.
+        nn.init.constant_(parts["head"].regression_head.bbox_reg.bias, 1.5)
         # torchvision's detectors normalise their images themselves.
         self.model = FCOS(backbone, num_classes, image_size, image_size, nms_thresh=0.5, **parts)
 
