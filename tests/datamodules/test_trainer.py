@@ -167,7 +167,10 @@ def test_no_worker_outlives_a_fit(steps, hook):
 def test_lightnings_private_api_is_used_in_one_file():
     private = {name for name in (*dir(trainer()), *dir(pl.LightningDataModule())) if re.match("_[a-z]", name)}
     words = "|".join([*private, "fit_loop", "epoch_loop", "cumulated_batch_size"])
-    use = re.compile(rf"\.({words})\b|from \S*lightning\S* import .*\b_|lightning[\w.]*\._")
+    # Neither a method of our own called `_run` nor a private alias of a public name is Lightning's.
+    use = re.compile(
+        rf"(?!(?<=self)\._run\b)\.({words})\b|from \S*lightning\S* import .*(?<!as )\b_|lightning[\w.]*\._"
+    )
     sources = Path(feedhorn.__file__).parent.rglob("*.py")
     assert {path.name for path in sources if use.search(path.read_text())} == {"private_state.py"}
 
