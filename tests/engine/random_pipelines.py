@@ -14,6 +14,7 @@ import tempfile
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -36,6 +37,8 @@ from tests.engine.helpers import compile_steps, noise, picture, pil
 from tests.engine.random_steps import Case, Drawn
 
 LIBRARIES = [module.name for module in pkgutil.iter_modules(random_steps.__path__)]
+# A place this near to the border between two pixels is a tie, in single precision.
+_TIE = 1e-4
 
 
 def makers(library):
@@ -115,12 +118,34 @@ def _levels(image):
     return image.numpy().astype(float) if torch.is_tensor(image) else np.atleast_3d(image).transpose(2, 0, 1) * 1.0
 
 
-def _judge(case, ours, theirs, program):
+def _answers(case, image, drawn):
+    """The library's result. If torch took the nearest pixel, also its results with each tie broken in each way.
+
+    Torch breaks a tie by its rounding errors in single precision, and whole rows of a warp can be ties.
+    """
+    sample, nearest = torch.grid_sampler, []
+
+    def answer(nudge):
+        def nudged(pixels, grid, mode, *rest):
+            if mode == 1:
+                nearest.append(grid)
+                grid = grid + 2 * torch.tensor(nudge) / torch.tensor(pixels.shape[:1:-1])
+            return sample(pixels, grid, mode, *rest)
+
+        with patch.object(torch, "grid_sampler", nudged):
+            return case.replay(image, Drawn(drawn)) if case.replay else call_transform(case.step, image)
+
+    return [answer((0, 0)), *map(answer, product((-_TIE, _TIE), repeat=2) if nearest else ())]
+
+
+def _judge(case, ours, answers, program):
+    theirs = answers[0]
     for kind in (Image.Image, torch.Tensor):
         assert isinstance(ours, kind) == isinstance(theirs, kind)
     assert (np.shape(ours), getattr(ours, "dtype", None)) == (np.shape(theirs), getattr(theirs, "dtype", None))
-    errors = np.abs((_levels(ours) - _levels(theirs)) / np.reshape(program.scale, (-1, 1, 1)))
-    errors = errors.reshape(len(errors), -1)
+    errors = np.abs([(_levels(ours) - _levels(one)) / np.reshape(program.scale, (-1, 1, 1)) for one in answers])
+    errors = errors.reshape(*errors.shape[:2], -1)
+    errors = np.take_along_axis(errors, errors.max(axis=1, keepdims=True).argmin(axis=0, keepdims=True), 0)[0]
     if case.outliers:
         errors = errors[:, errors.max(axis=0).argsort()[: -max(3, int(case.outliers * errors.shape[1]))]]
     # A thousandth of a level allows for single precision.
@@ -137,9 +162,9 @@ def check_image(cases, pixels, result, tape):
             program = _program(cases[:count], pixels.shape[2])
             (ours,) = _render(program, [pixels], Tape(tape))
             try:
-                theirs = case.replay(before, Drawn(drawn[seen:])) if case.replay else call_transform(case.step, before)
-                if theirs is not None:
-                    _judge(case, ours, theirs, program)
+                answers = _answers(case, before, drawn[seen:])
+                if answers[0] is not None:
+                    _judge(case, ours, answers, program)
                     judged.append(type(case.step).__name__)
             except Exception as error:
                 found = [parameters for _, parameters in drawn[seen:]]

@@ -33,6 +33,13 @@ def test_through_a_loader(library):
     assert sum(len(check_loader(library, seed)) for seed in range(20)) > 200
 
 
+@pytest.mark.parametrize(
+    ("library", "seed"), [("torchvision_steps", 2063), ("lightly_steps", 4777), ("albumentations_steps", 4900)]
+)
+def test_whole_rows_of_ties_and_an_image_of_one_row(library, seed):
+    assert check_kernels(library, seed)
+
+
 def test_a_step_that_is_wrong_only_after_another_is_found(monkeypatch):
     flip = Images.flip
     monkeypatch.setattr(Images, "flip", lambda images, *how, **named: images._resize or flip(images, *how, **named))

@@ -15,6 +15,9 @@ def _case(step, largest=0, **bounds):
         image = np.array(image)
         if drawn and isinstance(drawn[0][0], Choice) and drawn.pop(0)[1][0][0]:
             return image
+        if isinstance(step, A.ToGray):
+            # The library squeezes away a side of one pixel, and then returns another shape.
+            return replayed(step, image.repeat(2, axis=0).repeat(2, axis=1), [], [])[::2, ::2]
         # A resized crop draws through torchvision's.
         own = drawn[:1] if isinstance(step, A.RandomResizedCrop) else drawn
         return replayed(step, image, [op for op, _ in own], [values[0] for _, found in own for values in found])

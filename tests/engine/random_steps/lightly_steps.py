@@ -6,7 +6,7 @@ from PIL import ImageFilter
 
 from feedhorn.engine.pipeline.ops import affine, colour, pillow_blur
 from tests.engine.random_steps import Case
-from tests.engine.random_steps.torchvision_steps import TIES
+from tests.engine.random_steps.torchvision_steps import Mode, ties
 
 
 def blur(rng, program):
@@ -26,7 +26,8 @@ def solarize(rng, program):
 def rotate(rng, program):
     certain = RandomRotate(1, rng.choice([90, 90, 180, -33]))
     step = RandomRotate(rng.choice([0.5, 1]), certain.angle)
-    return Case(step, lambda image, drawn: image if drawn.of(affine.RandomAffine) is None else certain(image), **TIES)
+    bounds = ties(Mode.NEAREST, program)
+    return Case(step, lambda image, drawn: image if drawn.of(affine.RandomAffine) is None else certain(image), **bounds)
 
 
 MAKERS = [blur, blur, solarize, rotate]

@@ -18,6 +18,11 @@ MODES = [Mode.NEAREST, Mode.BILINEAR, Mode.BICUBIC]
 MAKERS = []
 
 
+def ties(mode, program):
+    """A warp's bounds. Where torch takes the nearest pixel, both sides of each tie are known, so none is exempt."""
+    return {} if mode is Mode.NEAREST and program.form is Form.BYTES else TIES
+
+
 def maker(function):
     MAKERS.append(lambda rng, program: function(rng, program, rng.choice([v1, v2])))
     return function
@@ -107,7 +112,7 @@ def warp(rng, program, api):
         fill = [options["fill"]] * program.channels
         return api.functional.affine(image, angle, [x, y], scale, shear, step.interpolation, fill)
 
-    return Case(step, replay, **TIES)
+    return Case(step, replay, **ties(step.interpolation, program))
 
 
 @maker
@@ -121,7 +126,7 @@ def project(rng, program, api):
         corners, fill = [[0, 0], [right, 0], [right, bottom], [0, bottom]], [step.fill] * program.channels
         return api.functional.perspective(image, corners, moved[0][0].tolist(), step.interpolation, fill)
 
-    return Case(step, replay, **TIES)
+    return Case(step, replay, **ties(step.interpolation, program))
 
 
 @maker
