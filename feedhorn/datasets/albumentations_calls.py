@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -40,6 +40,26 @@ def takes_keywords(step: object) -> bool:
     return _takes_keywords(type(step))  # type: ignore[arg-type]
 
 
+def parts_of(step: Any) -> Iterator[Any]:
+    """An Albumentations object, and all that are inside it, each after its container."""
+    yield step
+    for part in getattr(step, "transforms", ()):
+        if is_albumentations(part):
+            yield from parts_of(part)
+
+
+def returns_only_the_image(step: Any) -> bool:
+    """Whether the result of `step(image=array)` is sure to have no other key, such as `"replay"` or `"bboxes"`."""
+    if getattr(step, "processors", None) or getattr(step, "save_applied_params", False):
+        return False
+    kinds = map(type, parts_of(step))
+    return all(kind.__call__.__module__.startswith("albumentations.") and not _records(kind) for kind in kinds)
+
+
+def _records(cls: type) -> bool:
+    return any(base.__name__ == "ReplayCompose" for base in cls.__mro__)
+
+
 def call_transform(transform: Callable[..., Any], image: Any) -> Any:
     """`transform(image)`, or for Albumentations the image that it makes of this PIL image or array."""
     if not takes_keywords(transform):
@@ -65,3 +85,13 @@ def reseed(transforms: Any, seed: int) -> None:
         # Releases without this method draw from the global generators.
         if hasattr(transform, "set_random_state"):
             transform.set_random_state(*generators)
+
+
+def reseed_alike(transforms: list[Any], seed: int) -> None:
+    """Start every step of these pipelines on a copy of one stream, as the library's `seed` argument does.
+
+    Like steps then draw alike, whatever other steps each pipeline has.
+    """
+    for transform in transforms:
+        for part in parts_of(transform):
+            reseed(part, seed)

@@ -35,8 +35,9 @@ def explain(dataset: Any, options: Options) -> list[str]:
 def _own_code(dataset: Any, head: str) -> list[str]:
     code, lines = OwnCode(dataset), []
     plans = {place: make_plan(pipeline, 3) for place, pipeline in pipelines_by_place(dataset).items()}
-    if code.steers_draws and plans:
-        lines.append("its code sets a random generator, so its pipelines run as they are written")
+    if (code.steers_draws or code.reads_draws) and plans:
+        does = "sets a random generator" if code.steers_draws else "reads what a step drew"
+        lines.append(f"its code {does}, so its pipelines run as they are written")
         plans = {}
     for place, plan in plans.items():
         lines.append(f"{printable(place)}, where it is called with one image and its result is returned untouched:")

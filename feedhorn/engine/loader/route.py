@@ -67,7 +67,13 @@ class Route:
             return cls(base, rows, None, None, str(reason))
         if isinstance(source, Scenes):
             return cls(base, rows, source, scene_plan(base), "")
+        if (code := OwnCode(base.transform)).pairs_pipelines:
+            return cls(base, rows, source, None, "Albumentations pipelines with one seed must draw alike")
         plan = make_plan(base.transform, source.channels)
+        if plan.per_sample and code.reads_draws:
+            return cls(base, rows, source, None, "it has code of your own")
+        if plan.per_sample and code.steers_draws:
+            plan = plan.without_resuming()
         if getattr(source, "store", None) is None and _starts_with_a_wrapper(plan):
             return cls(base, rows, source, None, f"{step_name(plan.views[0].steps[0])} is your own code")
         return cls(base, rows, source, plan, "")

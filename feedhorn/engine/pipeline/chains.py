@@ -114,10 +114,13 @@ class Chain:
 
     steps: Sequence[Step]
     only_last: bool = False
+    resumes: bool = True  # Whether any of the steps may be fused.
     _runs: dict[tuple[int, Kind], Run | None] = field(default_factory=dict)
 
     def run_from(self, position: int, kind: Kind) -> Run | None:
         """The fused steps from this position on, if they have any work to do."""
+        if not self.resumes:
+            return None
         if (position, kind) not in self._runs:
             start = Program(*kind)
             run = longest_run(self.steps, position, start)

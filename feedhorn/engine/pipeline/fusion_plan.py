@@ -64,6 +64,10 @@ class Plan:
     multi_view: Callable[[list[Any]], Any] | None  # What holds one image's views, where there are several.
     before_views: Sequence[Step] = ()
 
+    def without_resuming(self) -> "Plan":
+        """For a step that sets a generator: the steps after it obey only if they run as written."""
+        return replace(self, views=[replace(view, chain=Chain(view.steps, resumes=False)) for view in self.views])
+
     @cached_property
     def per_sample(self) -> bool:
         return any(view.steps for view in self.views)

@@ -4,6 +4,7 @@ import pickle
 from contextlib import suppress
 from typing import Any
 
+from feedhorn.datasets.albumentations_calls import returns_only_the_image, takes_keywords
 from feedhorn.engine.pipeline.chains import Chain, Kind, Run, longest_run
 from feedhorn.engine.pipeline.flattening import flatten
 from feedhorn.engine.pipeline.fused_steps import Program
@@ -20,6 +21,7 @@ class Held:
         self.pipeline = pipeline
         # Whether a real result has been seen to come out of the user's code as the same object, untouched.
         self.trusted = False
+        self.returns_only_the_image = True
         self._snapshot: Snapshot | None = None
         self.chain = Chain([])
         self._fitted: set[tuple[int, object]] = set()
@@ -31,6 +33,7 @@ class Held:
     def read(self) -> None:
         self._snapshot, self.chain = Snapshot(self.pipeline), Chain(flatten(self.pipeline))
         self._fitted, self._packed = set(), {}
+        self.returns_only_the_image = not takes_keywords(self.pipeline) or returns_only_the_image(self.pipeline)
 
     def has_fitted(self, run: Run, size: tuple[int, int]) -> bool:
         """Whether these steps have worked on an image that is, for them, just like one of this size."""

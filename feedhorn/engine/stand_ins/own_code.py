@@ -7,7 +7,7 @@ from itertools import pairwise
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from feedhorn.datasets.albumentations_calls import is_albumentations, reseed
+from feedhorn.datasets.albumentations_calls import is_albumentations, reseed, reseed_alike
 from feedhorn.engine.cpu.draws import mix
 from feedhorn.engine.pipeline.flattening import flatten, views_of
 from feedhorn.engine.pipeline.held_pipelines import held_pipelines, is_pipeline
@@ -55,9 +55,12 @@ class OwnCode:
     def reseed(self, seed: int) -> None:
         """Albumentations owns its generators, so forked workers would repeat one another, and every epoch."""
         for given, pipelines in self._generator_owners.items():
-            # Pipelines that were given one seed are meant to draw alike, so each gets the same stream.
-            for group in [pipelines] if given is None else pipelines:
-                reseed(group, mix(seed, repr(given)))
+            (reseed_alike if _are_paired(given, pipelines) else reseed)(pipelines, mix(seed, repr(given)))
+
+    @property
+    def pairs_pipelines(self) -> bool:
+        """Whether Albumentations pipelines were given one seed, so that they draw alike."""
+        return any(_are_paired(*group) for group in self._generator_owners.items())
 
     @cached_property
     def steers_draws(self) -> bool:
@@ -66,8 +69,12 @@ class OwnCode:
         things = self.graph.objects.values()
         functions = (thing for thing in things if type(thing) in kinds or "cython" in type(thing).__name__)
         names = {*(name.lstrip(".") for name in self.names), *(getattr(one, "__name__", "") for one in functions)}
-        paired = any(given is not None and len(group) > 1 for given, group in self._generator_owners.items())
-        return paired or any(map(_SEEDING.search, names))
+        return self.pairs_pipelines or any(map(_SEEDING.search, names))
+
+    @property
+    def reads_draws(self) -> bool:
+        """Whether it may ask an Albumentations step what it drew, which a fused step does not record."""
+        return bool(self._generator_owners) and self._names_any({"params", "get_applied_params"})
 
     @cached_property
     def could_tell_a_placeholder(self) -> bool:
@@ -87,7 +94,7 @@ class OwnCode:
     def pipelines(self) -> list[Step]:
         """The pipelines whose calls may be answered: those that it holds, and those in their views and wrappers."""
         found: dict[int, Step] = {}
-        waiting = [] if self.steers_draws else held_pipelines(self.owner)
+        waiting = [] if self.steers_draws or self.reads_draws else held_pipelines(self.owner)
         while waiting:
             if id(pipeline := waiting.pop()) in found:
                 continue
@@ -98,6 +105,10 @@ class OwnCode:
                 elif meaning_of(step) is None and not is_albumentations(step):
                     waiting += _inside(step)
         return list(found.values())
+
+
+def _are_paired(seed: int | None, pipelines: list[Any]) -> bool:
+    return seed is not None and len(pipelines) > 1
 
 
 def _inside(step: Step) -> list[Step]:

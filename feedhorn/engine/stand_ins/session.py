@@ -166,7 +166,7 @@ class Session:
         held, named = self._held[id(pipeline)], takes_keywords(pipeline)
         if named:
             alone = not arguments and len(keywords) == 1 and type(keywords.get("image")) is np.ndarray
-            alone = alone and not getattr(pipeline, "processors", None)
+            alone = alone and self._is_unedited(held) and held.returns_only_the_image
         else:
             alone = len(arguments) == 1 and not keywords and not isinstance(arguments[0], tuple | list | dict)
         if not alone or held in self._running or torch.initial_seed() != self._seed or not self._is_unedited(held):
