@@ -88,7 +88,7 @@ def test_the_reference_names_every_class_argument_and_attribute():
         if issubclass(cls, LightningDataModule):
             names |= {*argument_names(cls), *(set(dir(cls)) - set(dir(LightningDataModule)))}
     folders = datamodules.ImageFolderDataModule
-    for constructor in (name for name in vars(folders) if name.startswith(("from_", "for_"))):
+    for constructor in (name for name in dir(folders) if name.startswith(("from_", "for_"))):
         names |= inspect.signature(getattr(folders, constructor)).parameters.keys() - {"kwargs"}
     names |= inspect.signature(feedhorn.DataLoader).parameters.keys()
     assert not {name for name in names if not name.startswith("_")} - named_in("docs/reference*.md")
