@@ -51,9 +51,9 @@ class Part(NamedTuple):
 class BatchMaker:
     """`prepare` and `lead` are safe in threads. The others run the user's code."""
 
-    def __init__(self, dataset: Any, options: Options, seed: int, buffers: Buffers) -> None:
+    def __init__(self, dataset: Any, options: Options, seed: int, buffers: Buffers, route: Route | None = None) -> None:
         self.dataset, self.options, self.seed, self.buffers = dataset, options, seed, buffers
-        self.route = route = Route.of(dataset)
+        self.route = route = route or Route.of(dataset)
         self.source, self.rows, self.path = route.source, route.rows, route.path
         self.workers = route.workers(options)
         self.threads, self.code = Threads(self.workers.threads, options.pin_memory), SeededCode(seed)

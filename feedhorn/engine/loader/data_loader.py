@@ -289,6 +289,7 @@ class DataLoader(data.DataLoader[T]):
             options = replace(options, num_threads=0, cache=self._pixels if self._pixels.folder else None)
         if not isinstance(samples, accelerating.Request):
             return self._delivered(make_batch(samples if options.batched else [samples], options), options)
+        self._pixels.recheck()  # Nothing says when its epochs begin.
         # It has no way to leave out a step. Ranks that were seeded alike still draw apart.
         options = replace(options, split="train") if options.on_error != "raise" else options
         seed = mix(drawn_seed(), repr(samples.indices[0]))

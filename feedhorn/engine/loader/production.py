@@ -8,8 +8,11 @@ from typing import Any
 
 from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.loader.batch_maker import BatchMaker
+from feedhorn.engine.loader.lone_batches import route_again
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.processes import Processes
+from feedhorn.engine.loader.route import Route
+from feedhorn.engine.loader.sharding import Shard
 from feedhorn.engine.loader.slow_code import SlowCodeWatch
 from feedhorn.engine.loader.work_units import Collated, Job, OnError, Order
 
@@ -30,6 +33,7 @@ class Producer:
         self._buffers, self._watch = Buffers(spare=8), SlowCodeWatch()
         self._idle: list[Processes] = []
         self._warmed = False
+        self._route: Route | None = None  # That of the last call, if it was for a single batch.
 
     def batches(self, order: Order, first: int, seed: int, on_error: OnError) -> Generator[Delivery, None, None]:
         """Yield once for each batch from `first` on: the batch, and the unreadable files met, with their causes.
@@ -37,7 +41,10 @@ class Producer:
         The batch is None where nothing in it could be read. An error is raised in the turn of the batch at fault, so a
         caller can go on from the next. The dataset and its transforms are read anew in each call.
         """
-        maker = BatchMaker(self.dataset, self.options, seed, self._buffers)
+        lone = order.indices if isinstance(order, Shard) and order.batches == 1 else None
+        route = route_again(self._route, self.dataset, lone) if self._route and lone is not None else None
+        maker = BatchMaker(self.dataset, self.options, seed, self._buffers, route)
+        self._route = None if lone is None else maker.route
         jobs = _Jobs(order, first, on_error, maker)
         if maker.workers.processes:
             results = self._in_processes(maker, jobs)
