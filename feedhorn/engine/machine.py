@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ _MEMORY_FILES = (
     ("memory.high", "memory.current"),
     ("memory.limit_in_bytes", "memory.usage_in_bytes"),
 )
+
+_SPARE_FILES = 512
 
 
 def _groups(controller: str) -> Iterator[Path]:
@@ -93,3 +96,14 @@ def memory_share(local_ranks: int = 1) -> int:
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 share = min(share, limit - taken)
     return max(0, share)
+
+
+def allow_open_files(count: int) -> None:
+    """Raise the soft limit, often only 1,024, so that this many more leave enough for the rest of the program."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(OSError, ValueError):
+            if 0 <= soft < (wanted := psutil.Process().num_fds() + count + _SPARE_FILES):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

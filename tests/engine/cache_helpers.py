@@ -32,7 +32,6 @@ SET_BYTES = sum(3 * (40 + number) * (64 - number) for number in range(COUNT))
 
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
-    (tmp_path / "scratch").mkdir()
     monkeypatch.setenv("FEEDHORN_SCRATCH", str(tmp_path / "scratch"))
     write_folder(tmp_path / "photos", COUNT)
     return tmp_path / "photos"

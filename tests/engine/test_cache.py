@@ -371,3 +371,11 @@ def test_sizes():
     for size in "20", "20G", "-1GB", "half", 20, 0.5, -1, True, float("nan"), float("inf"):
         with pytest.raises(ValueError, match="cache_memory must be"):
             PixelCache(cache_memory=size)
+
+
+@pytest.mark.parametrize("word", ["ram", "None", "Disk"])
+def test_a_mistaken_name_is_not_taken_for_a_folder(word, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=f"write './{word}'"):
+        PixelCache(word)
+    assert PixelCache(f"./{word}").folder == tmp_path / word

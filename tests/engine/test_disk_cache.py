@@ -1,18 +1,26 @@
 """The pixel cache that lasts."""
 
+import gc
 import os
 import resource
 import shutil
 import signal
 import sys
 import time
+from hashlib import blake2b
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
+from PIL import Image
+from torch.utils.data import Subset
+from torchvision import transforms as T
 
-from feedhorn.engine.cache import disk, disk_writer, store
+from feedhorn import DataLoader
+from feedhorn.datasets import ImageFolder
+from feedhorn.engine.cache import disk, disk_format, disk_writer, store
 from feedhorn.engine.cache.housekeeping import pixel_files, size_of, tidy
 from feedhorn.engine.sources.files import from_paths
 from tests.engine import cache_helpers
@@ -159,3 +167,32 @@ def test_a_file_that_is_cut_short_while_in_use_is_an_error(photos, tmp_path, mon
     os.truncate(*pixel_files(tmp_path / "disk"), 100)
     with pytest.raises(OSError, match="cut short"):
         epochs(dm, 1)
+
+
+def test_pixels_that_version_0_1_clipped_are_not_served(tmp_path):
+    (tmp_path / "set/a").mkdir(parents=True)
+    path = tmp_path / "set/a/0.tif"
+    pil(noise(2, 2)).save(path)
+    dataset = ImageFolder(tmp_path / "set", T.ToTensor(), classes=["a"])
+    Image.fromarray(np.full((2, 2), 1000, np.float32)).save(path)  # As if the check of a sample had missed it.
+    status = path.stat()
+    key = blake2b(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode(), digest_size=16)
+    folder = disk_format.folder_of(tmp_path, f"load_image(3, None) under {tmp_path / 'set'}, then ()")
+    folder.mkdir(parents=True)
+    (folder / "old.pixels").write_bytes(disk_format.header(key.digest(), 12, 2, 2, 0) + b"\xff" * 12)
+    with pytest.raises(ValueError, match="would be clipped"):
+        list(DataLoader(dataset, cache=tmp_path))
+    assert (folder / "recipe.txt").exists()
+
+
+def test_many_files_do_not_use_up_the_limit_on_open_ones(photos, tmp_path, decodes):
+    dataset = ImageFolder(photos, T.Compose([T.CenterCrop(9), T.ToTensor()]))
+    expected = [next(iter(DataLoader(Subset(dataset, [row]), cache=tmp_path)))[0] for row in range(COUNT)]
+    gc.collect()
+    limits, decodes.value = resource.getrlimit(resource.RLIMIT_NOFILE), 0
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + COUNT, limits[1]))
+    try:
+        found = epoch(DataLoader(dataset, 5, cache=tmp_path))[0]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert torch.equal(found, torch.cat(expected)) and decodes.value == 0

@@ -16,8 +16,11 @@ from feedhorn.engine.cache.stamps import NO_FILE
 from feedhorn.engine.cache.store import POSITION, SCALE, STAMP, Decoded, Store, scale_of
 from feedhorn.engine.cpu.buffers import address, memory_at
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.machine import memory_share, ranks_here
+from feedhorn.engine.machine import allow_open_files, memory_share, ranks_here
 from feedhorn.engine.sources.files import Files
+
+# For each file: an ordinary one, a direct one, and its map's.
+_DESCRIPTORS = 3
 
 
 class DiskStore(Store):
@@ -34,7 +37,7 @@ class DiskStore(Store):
         self._stored: dict[bytes, tuple[int, Stored]] = {}  # With the number of the file.
         self._read_to: dict[Path, tuple[int, int]] = {}  # The file's number, and where its next header is.
         self._fits, self._maps = True, list[np.ndarray]()
-        self._addresses: dict[int, int] = {}  # Of the files that are mapped.
+        self._mapped: dict[int, tuple[int, int]] = {}  # For a file's number, the address and length of its last map.
         self._written: set[bytes] = set()
         self._writers: dict[int, DiskWriter] = {}
         # A newer file may be another node's, whose own copies of the photos have the same paths and other times.
@@ -53,6 +56,8 @@ class DiskStore(Store):
         with suppress(OSError):  # A cache may be read-only.
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / RECIPE).write_text(self._recipe, "utf-8", "backslashreplace")
+        if new := len(paths) - len(self._read_to):
+            allow_open_files(_DESCRIPTORS * new)
         for path in paths:
             with suppress(OSError):  # Deleted since.
                 self._read(path)
@@ -69,12 +74,12 @@ class DiskStore(Store):
                 self._stored[key] = number, stored
             end = stored.offset + stored.size
         self._read_to[path] = number, end
-        if end > position:
-            self._addresses.pop(number, None)
-            if self._fits:
-                mapped = mmap.mmap(self.files[number].descriptor, end, access=mmap.ACCESS_READ)
-                self._maps.append(np.frombuffer(mapped, np.uint8))
-                self._addresses[number] = address(self._maps[-1])
+        # Every map stays, and keeps a descriptor. So a growing file is mapped again only when it has doubled.
+        _, length = self._mapped.get(number, (0, 0))
+        if self._fits and end > 2 * length:
+            mapped = mmap.mmap(self.files[number].descriptor, end, access=mmap.ACCESS_READ)
+            self._maps.append(np.frombuffer(mapped, np.uint8))
+            self._mapped[number] = address(self._maps[-1]), end
 
     def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
         entries = super().find(rows, reduction)
@@ -99,7 +104,8 @@ class DiskStore(Store):
         if found is None:
             return None
         number, stored = found
-        start = self._addresses.get(number, 0)
+        start, length = self._mapped.get(number, (0, 0))
+        start *= stored.offset + stored.size <= length
         return start + stored.offset, stored.height, stored.width, stored.planar, 0 if start else number, scale
 
     def _is_reduced(self, path: str, reduction: Reduction) -> bool:

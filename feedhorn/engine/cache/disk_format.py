@@ -20,6 +20,8 @@ FORMAT = "pixels-v1"
 _FIELDS = struct.Struct("<16sQIII")
 _HEADER = struct.Struct(f"<{_FIELDS.size}sI")
 HEADER_SIZE = _HEADER.size
+# feedhorn 0.1 clipped the values and dropped the bands of such files where it now refuses them. Its entries must miss.
+_MAY_BE_CLIPPED = ".tif", ".tiff", ".pfm"
 
 
 class Stored(NamedTuple):
@@ -37,6 +39,8 @@ def folder_of(root: Path, recipe: str) -> Path:
 def key_of(path: str, stamp: Sequence[int], scale: int = 0) -> bytes:
     """With a `scale`, the key of pixels that hold only for pipelines with that reduction."""
     text = "\0{} {} {}".format(*stamp) + (f" at {scale}" if scale else "")
+    if path.lower().endswith(_MAY_BE_CLIPPED):
+        text += " checked"
     return blake2b(os.fsencode(path) + text.encode(), digest_size=16).digest()
 
 

@@ -20,6 +20,10 @@ from feedhorn.engine.sources.files import Files
 Where = str | os.PathLike[str] | None
 Size = int | float | str | None
 
+_NAMES = "auto", "memory", "disk"
+# Taken for a path, each would make a folder in the working directory, and fill up to half of its disk.
+_MISTAKES = {*_NAMES, "ram", "mem", "gpu", "none", "null", "off", "on", "no", "yes", "false", "true"}
+
 
 class _Kept(NamedTuple):
     store: Store
@@ -37,6 +41,11 @@ class CacheSettings(NamedTuple):
         """Check a user's arguments."""
         if not isinstance(cache, str | os.PathLike | None) or cache == "":
             raise ValueError(f"cache must be 'auto', 'memory', 'disk', a folder's path or None; got {cache!r}.")
+        if isinstance(cache, str) and cache not in _NAMES and cache.lower() in _MISTAKES and not os.path.isdir(cache):
+            raise ValueError(
+                f"cache must be 'auto', 'memory', 'disk', a folder's path or None; got {cache!r}. "
+                f"For a folder of that name, write './{cache}'."
+            )
         where: Any = cache
         if cache not in (None, "auto", "memory"):
             where = cache_home() if cache == "disk" else absolute(where)

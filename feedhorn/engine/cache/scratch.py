@@ -31,6 +31,7 @@ class Scratch:
         self.folder, self.budget = folder, budget
         state = zeros((2,), forks)
         self._used, self._stopped = state[:1], state[1:]
+        folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(prefix="feedhorn-", dir=folder) as stream:
             self.file = PixelFile(os.dup(stream.fileno()), f"in {folder}")
         self._buffers = Buffers(spare=2)
