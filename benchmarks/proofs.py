@@ -42,7 +42,7 @@ def agreement(data: Path) -> str:
     for mode in T.InterpolationMode.BILINEAR, T.InterpolationMode.BICUBIC:
         recipe = T.Compose([T.Resize(256, mode), T.CenterCrop(224), T.ToTensor(), imagenet_normalization()])
         dm = ImageFolderDataModule.from_files(
-            paths, ["photo"] * len(paths), val_split=0, shuffle=False, train_transforms=recipe
+            paths, ["photo"] * len(paths), classes=["photo"], val_split=0, shuffle=False, train_transforms=recipe
         )
         dm.setup("fit")
         files = [dm.dataset_train.dataset.paths[row] for row in dm.dataset_train.indices]

@@ -1,7 +1,6 @@
 """What a checkpoint holds of a datamodule, and what is checked when one is loaded."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -165,12 +164,12 @@ def set_loaded(module: "VisionDataModule", loaded: "Loaded | None") -> None:
         module._datasets.note_change("normalize")
 
 
-def warn_of_changed_step(module: "VisionDataModule", steps: int) -> None:
-    if steps and module._loaded and (saved := module._loaded.state["step"]) != step_of(module):
-        warnings.warn(
+def check_step(module: "VisionDataModule", steps: int) -> None:
+    if steps and module.strict_resume and module._loaded and (saved := module._loaded.state["step"]) != step_of(module):
+        raise ValueError(
             f"This checkpoint is from step {steps} of an epoch with [batch_size, devices] = {saved}, which is now "
-            f"{step_of(module)}. The rest of that epoch will skip or repeat samples; later epochs are whole.",
-            stacklevel=1,
+            f"{step_of(module)}. The rest of that epoch would skip or repeat samples. Restore them, or resume from "
+            "the end of an epoch, or accept it with dm.strict_resume = False."
         )
 
 

@@ -83,7 +83,7 @@ class VisionDataModule(DataModule):
     dataset_cls: Any = None
     EXTRA_ARGS: Any = {}
     dims: Any = None
-    # Set to False to use a checkpoint although the split has changed.
+    # Set to False to use a checkpoint although the split has changed or, in mid-epoch, the batch size.
     strict_resume = True
 
     dataset_train = SplitDataset()

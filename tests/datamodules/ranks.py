@@ -114,11 +114,12 @@ def evaluation_counts_each_sample_once():
             assert_mean(driver, module.dataset_val.indices if split == "val" else range(201, 201 + count))
 
 
-def evaluation_pads_only_where_it_must_and_says_so():
+def evaluation_repeats_samples_only_when_asked():
     for count, options, advice in [(1, {}, "fewer devices"), (RANKS + 1, {"eval_batch_size": 1}, "2 or more")]:
         model = Recorder()
-        with pytest.warns(UserWarning, match=f"repeated.*{advice}"):
+        with pytest.raises(ValueError, match=f"repeat samples.*{advice}"):
             trainer().test(model, tensors(20, count, **options), verbose=False)
+        trainer().test(model, tensors(20, count, pad_eval=True, **options), verbose=False)
         assert {number for own in gather(model.ids("test")) for number in own} == set(range(201, 201 + count))
 
 
@@ -295,7 +296,7 @@ SCENARIOS = [
     training_is_the_one_device_epoch_dealt_out,
     batch_samplers_and_user_code_are_sharded,
     evaluation_counts_each_sample_once,
-    evaluation_pads_only_where_it_must_and_says_so,
+    evaluation_repeats_samples_only_when_asked,
     pad_eval_lets_a_model_gather,
     predictions_go_back_in_file_order,
     streams_are_divided_and_never_repeated,

@@ -253,9 +253,11 @@ def test_load_from_checkpoint(photos):
     assert_equal(list(loaded.val_dataloader()), list(module.val_dataloader()))
 
 
-def test_another_batch_size_is_a_warning_in_mid_epoch_alone():
+def test_another_batch_size_is_an_error_in_mid_epoch_alone():
     fit(arrays(), callbacks=[Saver()])
-    with pytest.warns(UserWarning, match=r"step 2 of an epoch .* \[3, 1\], which is now \[2, 1\]"):
+    with pytest.raises(ValueError, match=r"step 2 of an epoch .* \[3, 1\], which is now \[2, 1\]"):
         fit(arrays(batch_size=2), checkpoint="on_train_batch_end-6.ckpt")
+    (lenient := arrays(batch_size=2)).strict_resume = False
+    assert len(fit(lenient, checkpoint="on_train_batch_end-6.ckpt").seen["train"]) == 4 + 6
     resumed = fit(arrays(batch_size=2), checkpoint="on_train_epoch_end-4.ckpt")
     assert len(resumed.seen["train"]) == 2 * 6

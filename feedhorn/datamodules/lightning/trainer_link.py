@@ -99,7 +99,7 @@ class TrainerLink:
         elif self._task == "fit" and "loops" in checkpoint:
             # Not read from the Trainer later on: it starts on a stream before it has restored its own counts.
             self.resumed = private_state.settle(checkpoint["loops"]["fit_loop"])
-            checkpoints.warn_of_changed_step(module, self.resumed[1])
+            checkpoints.check_step(module, self.resumed[1])
             checkpoints.set_loaded(module, None)
 
     def end(self) -> None:

@@ -44,5 +44,7 @@ def _own_code(dataset: Any, head: str) -> list[str]:
         lines += [f"  {note}" for note in plan.notes]
     if code.opens_images:
         lines.append("it decodes its files itself; feedhorn.datasets.load_image would use the threads and the cache")
+    if code.loads_images:
+        lines.append("load_image: decoded on threads, and kept for later epochs unless cache=None")
     fuses = any(not plan.fuses_nothing for plan in plans.values())
     return [f"partly {head}" if fuses else f"nothing is fused: {head}", *lines]

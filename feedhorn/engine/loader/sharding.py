@@ -50,6 +50,16 @@ def warn_of_padding(split: str, why: str) -> None:
     )
 
 
+def refuse_padding(split: str, why: str) -> None:
+    """A repeated sample would be counted twice in a metric. Among predictions, `in_file_order` takes it out again."""
+    if split == "predict":
+        return warn_of_padding(split, why)
+    raise ValueError(
+        f"Every rank needs the same number of {split} steps, which would repeat samples: {why}. "
+        "To accept that they are counted twice, pass pad_eval=True."
+    )
+
+
 def share_samples(order: Ints, place: Place, batch_size: int, drop_last: bool, exact: str | None) -> Shard:
     """`exact` names a split that is to repeat nothing, as long as every rank can fill as many batches as any other."""
     longest = -(-len(order) // place.ranks)
@@ -57,7 +67,7 @@ def share_samples(order: Ints, place: Place, batch_size: int, drop_last: bool, e
     starved = len(order) // place.ranks < batches
     if exact and starved:
         why = "use fewer devices" if len(order) < place.ranks else "set eval_batch_size to 2 or more"
-        warn_of_padding(exact, f"to count each of the {len(order)} once, {why}")
+        refuse_padding(exact, f"to count each of the {len(order)} once, {why}")
     keys = positions(len(order), place, pad=starved or not exact)[: batches * batch_size]
     return Shard(order.take(keys, mode="wrap"), keys, spread(len(keys), batches, batch_size))
 

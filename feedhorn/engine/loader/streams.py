@@ -19,7 +19,7 @@ from feedhorn.engine.cpu.draws import mix
 from feedhorn.engine.generators import user_code
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.progress import Place
-from feedhorn.engine.loader.sharding import positions, warn_of_padding
+from feedhorn.engine.loader.sharding import positions, refuse_padding
 from feedhorn.engine.sources.wrappers import Stream
 
 Chunks = Generator[list[Any], None, None]
@@ -58,7 +58,7 @@ class StreamReader:
                 # Ranks need not predict in step, as long as each has something to return.
                 starved = len(group) < ranks and (split != "predict" or step == 0)
                 if starved and not pad:
-                    warn_of_padding(split, "the stream's last step has fewer samples than there are ranks")
+                    refuse_padding(split, "the stream's last step has fewer samples than there are ranks")
                 # Rank r gets the stream's items r, r + ranks and so on, which is what puts predictions back in order.
                 own = Place((rank - taken) % ranks, ranks)
                 padded = starved or (pad and split != "predict")

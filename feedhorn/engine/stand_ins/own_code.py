@@ -88,7 +88,11 @@ class OwnCode:
     @property
     def opens_images(self) -> bool:
         opens = (".open" in self.names and self._names_any({"Image"})) or self._names_any({"imread"})
-        return opens and not self._names_any({"load_image"})
+        return opens and not self.loads_images
+
+    @cached_property
+    def loads_images(self) -> bool:
+        return self._names_any({"load_image"})
 
     @cached_property
     def pipelines(self) -> list[Step]:
