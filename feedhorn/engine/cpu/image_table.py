@@ -221,7 +221,8 @@ class Images:
         self.change(chosen & ~small, _transpose)
         if small.any():
             table = self.table
-            table[np.ix_(small, [HEIGHT, WIDTH, ROW, STEP])] = table[np.ix_(small, [WIDTH, HEIGHT, STEP, ROW])]
+            rows = np.flatnonzero(small)[:, None]
+            table[rows, [HEIGHT, WIDTH, ROW, STEP]] = table[rows, [WIDTH, HEIGHT, STEP, ROW]]
             table[:, OWNED] &= ~small
         if self.overlay is not None:
             self.overlay.transpose(self.slots[chosen])

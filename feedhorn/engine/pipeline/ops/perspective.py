@@ -21,7 +21,7 @@ def _corners(sizes: Ints) -> Ints:
 
 def _matrices(moved: Ints, corners: Ints) -> Floats:
     """The (N, 8) maps from four (N, 4, 2) points to four others. Where there is none, the image stays as it is."""
-    equations = np.zeros((len(moved), 4, 2, 8))
+    equations: Floats = np.zeros((len(moved), 4, 2, 8))
     for axis in (0, 1):
         equations[:, :, axis, 3 * axis : 3 * axis + 2], equations[:, :, axis, 3 * axis + 2] = moved, 1
     equations[..., 6:] = -corners[..., None] * moved[:, :, None]
