@@ -8,6 +8,7 @@ import warnings
 from datetime import timedelta
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from pytorch_lightning.callbacks import ModelCheckpoint
@@ -144,6 +145,23 @@ def predictions_go_back_in_file_order():
     with pytest.warns(UserWarning, match="repeated"):
         predictions = trainer().predict(Recorder(), module := tensors(20, 1))
     assert ids(module.in_file_order(predictions)[0]) == [201]
+
+
+def a_predictions_frame_has_each_row_once_on_every_rank():
+    class Naming(Recorder):
+        def predict_step(self, batch):
+            return torch.tensor(ids(batch[0]))
+
+    root = folder(Path(f"listed on {rank()}"), 18)
+    table = pd.DataFrame({"id": range(18), "kind": list("ab") * 9}, range(100, 118)).sample(frac=1, random_state=0)
+    train, test = table[:13].assign(fold=[0] * 7 + [1] * 6), table.iloc[[17, 13, 15, 13, 14]]
+    for pad_eval in (False, True):
+        options = {"fold_column": "fold", "predict": test, "image_size": 8, "batch_size": 2, "pad_eval": pad_eval}
+        module = ImageFolderDataModule.from_dataframe(train, root, "id", "kind", **options)
+        for split, rows, source in (("val", train[:7], module.val_dataloader()), ("predict", test, module)):
+            frame = module.predictions_frame(trainer().predict(Naming(), source), split)
+            assert list(frame.index) == list(rows.index)
+            assert list(frame["id"]) == list(frame["prediction"]) == list(rows["id"])
 
 
 def streams_are_divided_and_never_repeated():
@@ -299,6 +317,7 @@ SCENARIOS = [
     evaluation_repeats_samples_only_when_asked,
     pad_eval_lets_a_model_gather,
     predictions_go_back_in_file_order,
+    a_predictions_frame_has_each_row_once_on_every_rank,
     streams_are_divided_and_never_repeated,
     files_that_one_rank_cannot_read,
     each_node_downloads_into_a_folder_of_its_own,
