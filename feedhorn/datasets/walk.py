@@ -1,11 +1,12 @@
 """Listing folders: which entries are images, which are junk, and which name a split."""
 
+import copy
 import os
 import posixpath
 import re
 from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import filterfalse
@@ -109,6 +110,12 @@ class Folder:
             return self if inner == "." else Folder(os.path.join(self.path, *inner.split("/")), tree=self.tree)
         path = os.path.normpath(os.path.join(self.path, relative))
         return self if path == self.path else Folder(path) if os.path.isdir(path) else None
+
+    def without(self, folders: Collection["Folder"]) -> "Folder":
+        """Return this folder, less some of its subfolders."""
+        rest = copy.copy(self)
+        rest._listing = self.images, [folder for folder in self.folders if folder not in folders], self.others
+        return rest
 
     def path_of(self, name: str) -> str:
         return os.path.join(self.path, name)

@@ -42,6 +42,8 @@ def readings(root):
         ("Leaves 2020 Training Data", "Leaves 2020 Test Data", "predict"),
         ("TrainImages_v2", "FinalTest", "to-predict"),
         ("train", "test_hard", "prediction"),
+        ("seg_train/seg_train", "seg_test/seg_test", "seg_pred/seg_pred"),
+        ("trainval", "test", "pred"),
         ("train2017", "test2017", "pred2017"),
     ],
 )
@@ -80,6 +82,7 @@ def test_ordinary_classes_stay_classes(tmp_path, folders):
         ["fold_0/ill", "fold_0/well", "fold_1/ill", "fold_1/well"],
         ["fold_0/ill", "fold_0/well", "fold_1/ill"],
         ["east/east/ill", "east/east/well", "north/ill", "south/ill", "south/well"],
+        ["a/abbey", "a/alley", "b/bar"],
         [f"{patient}/{label}" for patient in range(25) for label in "01"],
     ],
 )
@@ -96,6 +99,35 @@ def test_folds_inside_a_split(tmp_path):
 def test_doubtful_split_words_are_an_error_whose_lines_give_each(tmp_path):
     splits, classes = readings(write(tmp_path, images("bullet_train/a", "bullet_train/b", "test_tube")))
     assert splits["predict"] == {"test_tube": None} and set(classes["train"].values()) == {"bullet_train", "test_tube"}
+
+
+@pytest.mark.parametrize("count", [2, 25])
+def test_a_set_inside_itself_is_no_class(tmp_path, count):
+    names = [f"kind {number}" for number in range(count)]
+    once, twice = readings(write(tmp_path, images(*names, *(f"set/{name}" for name in names))))
+    assert once == {"train": dict(zip(names, names, strict=True))} and twice["train"]["set/kind 0"] == "set"
+
+
+@pytest.mark.parametrize(
+    ("train", "split", "held_out"),
+    [
+        (["a", "b"], "test", {"test/a": "a", "test/b": "b"}),
+        (["a", "b"], "predict", {"pred": None}),
+        (["cells/a", "cells/b"], "val", {"CELLS-VAL-7K/a": "a", "CELLS-VAL-7K/b": "b"}),
+        (["fold_0/a", "fold_0/b", "fold_1/a", "fold_1/b"], "test", {"test/a": "a", "test/b": "b"}),
+    ],
+)
+def test_a_split_without_a_training_folder_is_never_trained_on(tmp_path, train, split, held_out):
+    expected = {"train": {name: name[-1] for name in train}, split: held_out}
+    assert readings(write(tmp_path, images(*train, *held_out)))[0] == expected
+    assert found(tmp_path, label_from=lambda path: path.parent.name) == expected
+
+
+@pytest.mark.parametrize("folders", [["skin_part_1", "skin_part_2"], ["images_001", "images_002"], ["depth", "images"]])
+def test_folders_that_only_store_images_are_no_classes(tmp_path, folders):
+    with pytest.raises(ValueError, match=r"looks like no class.*from_csv"):
+        scan_folder(write(tmp_path, images(*folders)))
+    assert scan_folder(tmp_path, folders).classes == folders
 
 
 def test_splits_inside_classes_are_splits(tmp_path):
@@ -120,6 +152,8 @@ def test_several_datasets_in_one_folder_are_not_pooled(tmp_path):
         ("{label}/{k}.jpg", "{label}/GT/{k}.bmp"),
         ("{label}/{label} ({k}).png", "{label}/{label} ({k})_mask.png"),
         ("{label}/x{k}.png", "{label}/x{k}_mask_1.png"),
+        ("{label}/{k}_sat.jpg", "{label}/{k}_mask.png"),
+        ("{label}/tile_{k}.png", "label/{label}/tile_{k}.png"),
         ("{label}/image_{k}.png", "{label}/mask_{k}.png"),
         ("images/{label}/{k}.jpg", "segmentations/{label}/{k}.png"),
         ("{label}/{label}{k}.png", "masks/{label}{k}_seg.png"),

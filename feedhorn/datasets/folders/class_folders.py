@@ -1,6 +1,7 @@
 """Labels from the names of folders."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from itertools import chain
 
@@ -11,8 +12,10 @@ from feedhorn.datasets.class_labels import tidy
 from feedhorn.datasets.folders.split_folders import (
     EXPECTED,
     classes_line,
+    held_out_folders,
     inner_names,
     leave_out_loose,
+    refuse_other_folders,
     refuse_two_levels,
     split_folders,
     unwrapped,
@@ -28,6 +31,8 @@ Classes = list[tuple[str, Folder]]  # a class may have several folders
 
 # What people call the one folder that they put unlabelled images in, to satisfy torchvision.
 _NO_CLASS = {"images", "unknown", "unlabeled", "unlabelled"}
+# A folder that is one of the parts in which a set was shipped, or that holds all of its photos.
+_STORAGE = re.compile(r"(.*[ _-])?(part|batch|shard|chunk|fold|images|imgs)[ _-]?\d+|(jpeg)?images|imgs", re.IGNORECASE)
 _OTHER_LABELS = (
     'For labels in the file names, pass a pattern such as label_from=r"(.+)_\\d+\\.jpg", or a function of the path. '
     "For labels in a table, use ImageFolderDataModule.from_csv. For no labels, pass label_from=None."
@@ -41,10 +46,14 @@ def by_folder(top: Folder, chosen: list[str], account: Account, flat_val: dict[s
         top = top.folders[0]
     if not splits and (inside := _splits_inside_classes(top, chosen, account)):
         return inside
+    held_out = {} if splits else held_out_folders(top, chosen)
+    if held_out and chosen:  # `classes` says that these are no classes
+        splits = {"train": top.without(held_out.values()), **held_out}
     account.notes += [f"{split}: the folder {folder.path}" for split, folder in splits.items()]
     train = unwrapped(splits["train"], chosen, account) if splits else top
     found = _class_folders(train, chosen, account)
     if not chosen and any(folder.has_images() for folder in train.folders):
+        refuse_other_folders(train, held_out.values())
         refuse_two_levels(train)
     names = _training_classes(train, found, chosen, account)
     account.notes.append(f"labels: the names of the folders in {train.path}")
@@ -72,6 +81,8 @@ def _class_folders(split: Folder, wanted: Collection[str], account: Account) -> 
     # Both levels may be numbers, as with patients 0 to 99 that each hold the classes 0 and 1.
     if inner.isdisjoint(wanted) or all(named) or (any(named) and inner != set(wanted)):
         return outer
+    if any(named) and all(inner_names(folder).isdisjoint(wanted) for name, folder in outer if name in wanted):
+        return outer  # it is some other folder that repeats them
     parents = [unwrapped(folder, wanted, account) for folder in split.folders]
     for parent in parents:
         leave_out_loose(parent, account)
@@ -118,6 +129,11 @@ def _training_classes(train: Folder, found: Classes, chosen: list[str], account:
         raise NoLabelsError(
             f"There is only one class, {min(filled)!r}: {train.describe()}.{gone} {_OTHER_LABELS} "
             f"If one class is what you want, pass classes={list(filled)}."
+        )
+    if not chosen and (stores := sorted(filter(_STORAGE.fullmatch, filled))):
+        raise NoLabelsError(
+            f"{train.describe()}, and {stores[0]!r} looks like no class. {_OTHER_LABELS} "
+            f"If the folders are classes, pass {classes_line(train, train.folders)}."
         )
     names = chosen or sorted({name for name, _ in found})
     if empty := [name for name in names if name not in filled]:

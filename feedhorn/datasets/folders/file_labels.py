@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from feedhorn.datasets.account import Account
 from feedhorn.datasets.columns import Column, first
 from feedhorn.datasets.file_lists import layout_of
-from feedhorn.datasets.folders.split_folders import EXPECTED, split_folders
+from feedhorn.datasets.folders.split_folders import EXPECTED, held_out_folders, split_folders
 from feedhorn.datasets.folders.split_names import split_name, splits_in_paths
 from feedhorn.datasets.image_files import SPLITS, ImageFiles, Layout, unlabelled
 from feedhorn.datasets.listing import PREDICT, TEST, TRAIN, VAL, Listing
@@ -141,6 +141,8 @@ def _files_by_split(top: Folder, account: Account) -> tuple[list[str], NDArray[n
         if len(filled := [folder for folder in inner.folders if folder.has_images()]) != 1:
             break
         inner = filled[0]
+    if not folders and (held_out := held_out_folders(inner, (), flat=True)):
+        folders = {"train": inner.without(held_out.values()), **held_out}
     if folders:
         account.notes += [f"{split}: the folder {folder.path}" for split, folder in folders.items()]
         parts = [

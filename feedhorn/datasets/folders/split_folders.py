@@ -29,10 +29,7 @@ def split_folders(top: Folder, chosen: Collection[str], account: Account, flat: 
                 return {}
             raise _split_or_class(top, train)
     if len(splits) < len(named):
-        raise ValueError(
-            f"{top.describe()}: two of these folders name the same split. Keep one, or pass a list to from_files. "
-            f"If they are classes, pass {classes_line(top, top.folders)}."
-        )
+        raise _same_split(top)
     if "train" not in splits:
         raise FileNotFoundError(f"No training folder: {top.describe()}. {EXPECTED}")
     for folder in rest:
@@ -66,6 +63,32 @@ def _named(top: Folder, chosen: Collection[str], flat: bool) -> dict[Folder, str
     return named
 
 
+def held_out_folders(top: Folder, chosen: Collection[str], flat: bool = False) -> dict[str, Folder]:
+    """The validation, test and predict folders that lie beside classes or folds, where no folder is for training."""
+    filled = [folder for folder in top.folders if folder.has_images()]
+    named = {f: found for f in filled if (found := split_name(f.name)) and found.split != "train"}
+    rest = [folder for folder in filled if folder not in named]
+    if not named or not rest:
+        return {}
+    classes = set(chosen) or {composed(folder.name) for folder in rest}.union(*map(inner_names, rest))
+    held: dict[str, Folder] = {}
+    for folder, (split, words) in named.items():
+        # `valid` is a class beside `invalid`, and `pred` beside `prey`.
+        plain = not words and folder.name.lower() not in ("valid", "dev") and (flat or bool(chosen) or len(rest) > 1)
+        if composed(folder.name) not in chosen and (plain or len(classes & inner_names(folder)) > 1):
+            if split in held:
+                raise _same_split(top)
+            held[split] = folder
+    return held
+
+
+def _same_split(top: Folder) -> ValueError:
+    return ValueError(
+        f"{top.describe()}: two of these folders name the same split. Keep one, or pass a list to from_files. "
+        f"If they are classes, pass {classes_line(top, top.folders)}."
+    )
+
+
 def _split_or_class(top: Folder, train: Folder) -> ValueError:
     inner = unwrapped(train, ())
     as_split = f"pass {classes_line(inner, inner.folders)}" if inner.folders else f"pass {printable(train.path)} itself"
@@ -85,7 +108,9 @@ def refuse_two_levels(split: Folder) -> None:
     series = len({"".join(filter(str.isalpha, folder.name)).lower() for folder in filled}) == 1
     shared = [name for name, times in Counter(name for names in inner for name in names).items() if times > 1]
     every = frozenset[str]().union(*inner)
-    if same or (series and all(inner) and len(every) > 1 and 2 * len(shared) >= len(every)):
+    # As in `a/abbey`, `a/alley` and `b/bar`.
+    letters = len(every) > len(filled) > 1 and all(map(_is_initial, filled, inner))
+    if same or letters or (series and all(inner) and len(every) > 1 and 2 * len(shared) >= len(every)):
         first = unwrapped(max(filled, key=lambda folder: len(inner_names(folder))), ())
         inner_line = f"classes={sorted(every)}" if len(every) <= 20 else classes_line(first, first.folders)
         if every.issuperset(composed(folder.name) for folder in filled) or len(every) > max(20, len(first.folders)):
@@ -96,11 +121,42 @@ def refuse_two_levels(split: Folder) -> None:
         )
 
 
+def _is_initial(folder: Folder, inner: Collection[str]) -> bool:
+    return (
+        bool(inner) and folder.name.isalpha() and all(name[0] == folder.name and name[:3].isalpha() for name in inner)
+    )
+
+
+def refuse_other_folders(split: Folder, held_out: Collection[Folder]) -> None:
+    """Raise if some subfolders are `held_out`, or hold the others over again, as a set unzipped twice does."""
+    inside = {composed(folder.name): inner_names(folder) for folder in split.folders}
+    copies = [folder for folder in split.folders if _repeats(inside[composed(folder.name)], inside)]
+    if odd := [*held_out, *(folder for folder in copies if folder not in held_out)]:
+        rest = [folder for folder in split.folders if folder not in odd]
+        inner = unwrapped(rest[0], ()) if rest else split
+        line = classes_line(split, rest)
+        if held_out and inner_names(inner) & inner_names(odd[0]):
+            line = classes_line(inner, inner.folders)
+        what = "a split" if held_out else "a second copy of the classes beside it"
+        raise ValueError(
+            f"{split.describe()}: {odd[0].name!r} could be {what}, or a class.\n"
+            f"  If it is no class, pass {line}.\n  If it is a class, pass {classes_line(split, split.folders)}."
+        )
+
+
+def _repeats(names: frozenset[str], inside: dict[str, frozenset[str]]) -> bool:
+    """Whether `names` are those of most of the folders, which are not divided in that way themselves."""
+    most = len(names) > 1 and 2 * len(names) >= len(inside)
+    return most and all(name in inside and names.isdisjoint(inside[name]) for name in names)
+
+
 def classes_line(parent: Folder, folders: list[Folder]) -> str:
     """The argument that makes these folders the classes."""
     if len(folders) <= 20:
         return f"classes={sorted(composed(folder.name) for folder in folders)}"
-    return f"classes=sorted(p.name for p in Path({parent.path!r}).glob('[!.]*') if p.is_dir())"
+    others = sorted({folder.name for folder in parent.folders} - {folder.name for folder in folders})
+    but = f" and p.name not in {others}" if others else ""
+    return f"classes=sorted(p.name for p in Path({parent.path!r}).glob('[!.]*') if p.is_dir(){but})"
 
 
 def inner_names(folder: Folder) -> frozenset[str]:

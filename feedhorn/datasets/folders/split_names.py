@@ -16,6 +16,7 @@ from feedhorn.text import printable, some
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _HINT = re.compile("train|val|test|dev|pred", re.IGNORECASE)
+_TRAIN_AND_VAL = re.compile(r"^train[ _+-]?val$", re.IGNORECASE)
 _MORE_WORDS = {"dev": "val", "pred": "predict", "predict": "predict", "prediction": "predict", "predictions": "predict"}
 _FILLERS = {"set", "data", "images"}
 
@@ -29,9 +30,10 @@ def split_name(name: str) -> SplitName | None:
     """Read a name that has a word for one split among its words, as `scene_train` and `PublicTest` have."""
     if not _HINT.search(name):
         return None
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = [word.lower() for word in _WORD.findall(_TRAIN_AND_VAL.sub("train", name))]
     found = {word: split for word in words if (split := split_of(word) or _MORE_WORDS.get(word))}
-    if len(splits := set(found.values())) != 1 or names_masks(name):
+    # `train_seg` holds the masks of `train`, but `seg_train` holds photos.
+    if len(splits := set(found.values())) != 1 or names_masks(name.lower().removeprefix("seg_")):
         return None
     return SplitName(splits.pop(), tuple(word for word in words if word not in found and word not in _FILLERS))
 

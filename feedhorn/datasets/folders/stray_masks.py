@@ -68,16 +68,20 @@ def _mask_folders(parent: Folder, classes: Collection[str]) -> list[Folder]:
         elif photos or parent.images or (photos_are_jpeg and not _all_jpeg(names)):
             likely = True
         else:
-            likely = not all_twins and not (_all_jpeg(names) and _counted(_ids(names)))
+            counted = _counted(_ids(names))
+            may_be_class = counted or _all_jpeg(names) or "mask" in folder.name.lower()
+            likely = not (all_twins and may_be_class) and not (_all_jpeg(names) and counted)
         if likely and _twins(_ids(names), everything):
             found.append(folder)
     return found
 
 
 def _mask_files(names: list[str]) -> set[str]:
-    """Those such as `7_mask.png` or `7_mask_2.png` beside `7.png`."""
+    """Those such as `7_mask.png` or `7_mask_2.png` beside `7.png`, or beside `7_sat.jpg`."""
     marked = {name for name in names if names_masks(name)}
     photos = _ids(name for name in names if name not in marked)
+    if marked and not any(name.lower().endswith(_JPEG) for name in marked):
+        photos |= _ids(name.rpartition("_")[0] + ".jpg" for name in names if "_" in name and _all_jpeg([name]))
     return {name for name in marked if not photos.isdisjoint(_ids([name, _AFTER_ID.sub("", _stem(name)) + ".png"]))}
 
 
