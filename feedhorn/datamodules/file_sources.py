@@ -62,6 +62,7 @@ class FileSourceDataModule(VisionDataModule):
         group_column: Heading | None = None,
         extra_columns: Sequence[Heading] = (),
         predict: Any = None,
+        predict_dir: StrPath | None = None,
         **kwargs: Any,
     ) -> Self:
         """A module over the files that a pandas DataFrame lists. `docs/tables.md` has the details.
@@ -78,6 +79,7 @@ class FileSourceDataModule(VisionDataModule):
             group_column: Such as a patient. No group is divided among splits.
             extra_columns: A batch ends in a dict of these columns' values.
             predict: A second table, of images to predict on. It needs no labels.
+            predict_dir: Holds that table's images, if `image_dir` does not.
         """
         columns = Columns(
             path_column, label_column, split_column, task, label_separator, fold_column, group_column, extra_columns
@@ -85,7 +87,8 @@ class FileSourceDataModule(VisionDataModule):
         fold = None if fold_column is None else kwargs.pop("fold", 0)
         module = cls(os.getcwd(), **kwargs)
         images = image_folder(module._in_place(image_dir), module.encoding)
-        module._found_by(table_finder(frame, predict, images, columns, module.encoding, module.storage_options))
+        others = None if predict_dir is None else image_folder(module._in_place(predict_dir), module.encoding)
+        module._found_by(table_finder(frame, images, predict, others, columns, module.encoding, module.storage_options))
         if fold is not None:
             module.fold, module.num_folds = fold, module.num_folds or len(module._fold_numbers())
             module._folds()

@@ -133,6 +133,7 @@ class ImageFolderDataModule(FileSourceDataModule):
     def state_dict(self) -> dict[str, Any]:
         state, plain = super().state_dict(), plain_arguments(self)
         state["reading"] |= {name: plain[name] for name in ("max_side", "value_range") if name in plain}
+        state["batch_steps"] = predictions.batch_steps(self._arguments())
         return state if self._scanned is None else state | {"targets": predictions.target_state(self._layout.train)}
 
     def normalization(self) -> Transform:

@@ -35,6 +35,12 @@ def target_state(files: ImageFiles) -> dict[str, Any]:
     return {"task": files.task, "shape": list(files.item_labels.shape[1:]), "extra_columns": list(files.extra_columns)}
 
 
+def batch_steps(arguments: Mapping[str, Any]) -> list[str]:
+    """The arguments by which a user's code made or changed the batches for predicting."""
+    given = {name: arguments.get(name) for name in ("collate_fn", "batch_transform")}
+    return [name for name, step in given.items() if (step.get("predict") if isinstance(step, Mapping) else step)]
+
+
 def restored(checkpoint: Checkpoint, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments that prepare images as a checkpoint's evaluation did, under `given`; and its `target_state`."""
     if not isinstance(checkpoint, Mapping):
@@ -53,6 +59,7 @@ def restored(checkpoint: Checkpoint, given: dict[str, Any]) -> tuple[dict[str, A
             raise ValueError(f"The checkpoint's classes are {state['classes'][:20]}, in that order. Leave out classes.")
         arguments["classes"] = state["classes"]
     lost = [name for name in ("loader", "preprocessor") if name in state["unsaved_arguments"] and name not in given]
+    lost += [name for name in state.get("batch_steps", ()) if name not in given]
     if not any(given.get(name) is not None for name in _RECIPE):
         if changed := sorted({"image_size", "normalize", "train_transforms", "test_transforms"} & given.keys()):
             raise ValueError(

@@ -97,7 +97,10 @@ def layout_of(listing: Listing, classes: Sequence[str] | None = None, predict: L
         if unlabelled:
             account.leave_out(unlabelled.paths[0], len(unlabelled), "that have no label, and are not in predict")
         unlabelled = predict_files(predict, found.classes, listing.task, found.targets.shape[1:])
-    return Layout(found.classes, train, val, test, unlabelled, account).stored_in(listing.store)
+    layout = Layout(found.classes, train, val, test, unlabelled, account).stored_in(listing.store)
+    if predict is not None and unlabelled is not None:
+        unlabelled.store = predict.store
+    return layout
 
 
 def predict_files(listing: Listing, classes: list[str], task: Task, shape: tuple[int, ...]) -> ImageFiles | None:

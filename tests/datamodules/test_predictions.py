@@ -105,6 +105,17 @@ def test_what_a_checkpoint_cannot_hold_is_asked_for(frame):
         for_prediction("images", {"state_dict": {}})
 
 
+@pytest.mark.parametrize("name", ["collate_fn", "batch_transform"])
+def test_code_that_made_the_batches_is_asked_for(photos, name):
+    def checkpoint(step):
+        return {"module": ImageFolderDataModule(photos, **{name: step}).state_dict()}
+
+    with pytest.raises(ValueError, match=f"Pass {name}="):
+        ImageFolderDataModule.for_prediction(photos, checkpoint(list))
+    assert getattr(ImageFolderDataModule.for_prediction(photos, checkpoint(list), **{name: list}), name) is list
+    assert getattr(ImageFolderDataModule.for_prediction(photos, checkpoint({"train": list})), name) is None
+
+
 def test_any_modules_checkpoint_serves(tmp_path):
     dm = for_prediction(folder(tmp_path / "new", 3), saved(tensors()))
     assert dm.classes == list("012") and ids(next(iter(dm.predict_dataloader()))[0]) == [0, 1, 2]

@@ -1,5 +1,7 @@
 """From a table to batches: every task, extra columns, folds and groups."""
 
+import shutil
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -144,6 +146,70 @@ def test_a_quantity_or_a_list_is_no_class_unless_the_user_says_so(frame):
     assert module(frame, "years", task="multiclass").num_classes == COUNT
     with pytest.raises(ValueError, match="label_column"):
         module(frame[["id"]].assign(split=["train", "test"] * 15), None, None)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["16 0", "7 1 2", "5"],
+        ["Mass", "Edema", "Mass|Edema"],
+        [["a"], ["a", "b"], []],
+        [
+            " ".join(tags)
+            for size in (2, 3, 4)
+            for tags in combinations(["clear", "haze", "road", "lake", "farm"], size)
+        ],
+    ],
+)
+def test_several_labels_in_a_cell_are_not_one_class(frame, cells):
+    with pytest.raises(ValueError, match='task="multilabel"'):
+        module(frame.assign(kind=[cells[n % len(cells)] for n in NUMBERS]))
+
+
+@pytest.mark.parametrize("csv", [False, True])
+def test_lists_of_flags_and_numpys_lists(frame, csv):
+    names = np.array(["even", "third", "vth"])
+    for cells in (HOT.astype(int).tolist(), list(HOT), [names[row > 0] for row in HOT]):
+        dm = module(frame.assign(kind=[cells[n] for n in frame["id"]]), csv=csv, task="multilabel")
+        assert len(check(list(dm.train_dataloader()), HOT)) == 24
+
+
+def test_a_files_whole_numbers_find_their_images_as_a_frames_do(frame):
+    frame.to_csv("ids.csv")
+    dm = ImageFolderDataModule.from_csv("ids.csv", "images", "id", "kind")
+    assert dm.paths("train") == module(frame).paths("train")
+
+
+def test_held_out_rows_are_never_trained_on(frame):
+    test = frame["id"] >= 24
+    marked = frame.assign(part=np.where(test, "test", "trainval"))
+    for table in (marked, pd.concat({"train": frame[~test], "test": frame[test]})):
+        assert sorted(numbers_in(module(table, val_split=0), "train")) == list(range(24))
+    for column in (
+        {"x": np.where(test, "eval", "train")},
+        {"test": test},
+        {"x": np.where(test, "test", frame["fold"])},
+    ):
+        with pytest.raises(ValueError, match="split_column"):
+            module(frame.assign(**column))
+    with pytest.raises(ValueError, match="'test' among its folds"):
+        module(frame.assign(fold=np.where(test, "test", frame["fold"])), fold_column="fold")
+
+
+def test_named_folds_are_in_natural_order(frame):
+    dm = module(frame.assign(fold=[f"fold{n // 2}" for n in frame["id"]]), fold_column="fold", fold=2)
+    assert sorted(numbers_in(dm, "val")) == [4, 5]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_test_images_may_have_the_training_images_ids(frame, zipped):
+    new = write(Path("new"), {f"{n}.png": encode(image) for n, image in enumerate(numbered(3, 100))})
+    test = pd.DataFrame({"id": [2, 0, 1]})
+    with pytest.raises(ValueError, match="predict_dir"):
+        module(frame, predict=test)
+    dm = module(frame, predict=test, predict_dir=shutil.make_archive("new", "zip", new) if zipped else new)
+    assert ids(next(iter(dm.predict_dataloader()))[0]) == [102, 100, 101]
+    check(list(dm.val_dataloader()), NUMBERS % 3)
 
 
 def test_the_index_may_hold_the_ids(frame):

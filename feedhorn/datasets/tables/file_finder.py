@@ -74,11 +74,11 @@ class FileFinder:
 
     def find_all(self, cells: list[str], numbers: bool) -> list[str | None]:
         """The one file that fits each cell, or None. `numbers` may have lost zeros that the files' names have."""
-        if numbers:
-            return [_only(self.find_number(cell)) or _only(self.find(cell)) for cell in cells]
         quick: list[str | None] = [None] * len(cells)
         if "/" not in cells[0] and "\\" not in cells[0]:
             quick = (self._index("") if self._index("").find(cells[0]) else self._everywhere).find_all(cells)
+        if numbers:
+            quick = [path or _only(self.find_number(cell)) for cell, path in zip(cells, quick, strict=True)]
         return [path or _only(self.find(cell)) for cell, path in zip(cells, quick, strict=True)]
 
     def find_number(self, number: str) -> list[str]:

@@ -6,21 +6,27 @@ import numpy as np
 
 from feedhorn.datasets.class_labels import tidy
 from feedhorn.datasets.columns import Column
+from feedhorn.datasets.walk import split_of
 
 ABSENT = "<NA>"  # not the empty text, which a frame can hold too
 
 
 class FrameTable:
-    """Its cells read as they would from the same table in a CSV file. A level of the index counts if it is `wanted`."""
+    """Its cells read as they would from the same table in a CSV file.
+
+    A level of the index counts as a column if it is `wanted`, or holds splits, as `pd.concat` of a dict makes one.
+    """
 
     def __init__(self, frame: Any, wanted: list[str], name: str = "The DataFrame") -> None:
         if not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
             raise TypeError(f"Expected a pandas DataFrame, got a {type(frame).__name__}. For a file, use from_csv.")
         self.name, self._index = name, frame.index
         self._series = [frame.iloc[:, at] for at in range(frame.shape[1])]
-        for level in frame.index.names:
-            if level is not None and str(level) in wanted and level not in frame.columns:
-                self._series.append(frame.index.get_level_values(level).to_series(frame.index))
+        for at, level in enumerate(frame.index.names):
+            values = frame.index.get_level_values(at)
+            named = level is not None and str(level) in wanted
+            if level not in frame.columns and (named or _holds_splits(values)):
+                self._series.append(values.to_series(frame.index, f"index {at}" if level is None else level))
         self.headings = [tidy(str(series.name)) for series in self._series]
 
     @property
@@ -49,6 +55,10 @@ class FrameTable:
 
     def as_given(self, position: int) -> Any:
         return self._series[position].copy()
+
+
+def _holds_splits(level: Any) -> bool:
+    return bool(len(level) and split_of(str(level[0])) and level.nunique() > 1)
 
 
 def _as_column(series: Any, name: str) -> Column:

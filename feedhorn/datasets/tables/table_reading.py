@@ -121,16 +121,16 @@ def read_listing(table: Table, finder: FileFinder, columns: Columns) -> Listing:
 
 def read_unlabelled(table: Table, finder: FileFinder, columns: Columns) -> Listing:
     """A table to predict on, which needs only its paths and the extra columns."""
-    return _files_of(table, _position(table, str(columns.path)), finder, columns)
+    return _files_of(table, _position(table, str(columns.path)), finder, columns, labelled=False)
 
 
-def _files_of(table: Table, path_at: int, finder: FileFinder, columns: Columns) -> Listing:
+def _files_of(table: Table, path_at: int, finder: FileFinder, columns: Columns, labelled: bool = True) -> Listing:
     if isinstance(table, TextTable):
         table.refuse_surplus_cells()
     if not (count := len(table.row_names)):
         raise ValueError(f"{table.name} has no rows below its header, {table.headings}.")
     return Listing(
-        _find_files(table, path_at, finder, columns),
+        _find_files(table, path_at, finder, columns, labelled),
         Column([None], np.zeros(count, np.int64)),
         np.full(count, PREDICT),
         Account(),
@@ -191,7 +191,7 @@ def _choose_columns(table: Table, columns: Columns, finder: FileFinder) -> tuple
 def _header_is_data(table: TextTable, path_at: int, label_at: int, finder: FileFinder) -> bool:
     """Whether the first row is a sample, in a table with no header."""
     name, label = table.headings[path_at], table.headings[label_at]
-    if finder.find(name) or name.lower().endswith(IMAGE_SUFFIXES):
+    if _fits(table, path_at, name, finder) or name.lower().endswith(IMAGE_SUFFIXES):
         return True
     return label in table.sample(label_at) and name not in table.sample(path_at)
 
@@ -201,7 +201,7 @@ def _fits(table: Table, position: int, cell: str, finder: FileFinder) -> list[st
     return finder.find(cell) or (finder.find_number(cell) if table.holds_numbers(position) else [])
 
 
-def _find_files(table: Table, position: int, finder: FileFinder, columns: Columns) -> list[str]:
+def _find_files(table: Table, position: int, finder: FileFinder, columns: Columns, labelled: bool) -> list[str]:
     names = table.column(position)
     found = Column(finder.find_all(names.values, table.holds_numbers(position)), names.codes)
     if None not in found.values:
@@ -211,5 +211,7 @@ def _find_files(table: Table, position: int, finder: FileFinder, columns: Column
     if files := _fits(table, position, name, finder):
         raise ValueError(f"{place}: {name!r} could be any of {files[:5]}. Add its folder or its extension.")
     hint = "" if row or columns.named else " If this row is the header, pass path_column and label_column."
+    if not labelled:
+        hint = " If these images are in a folder of their own, pass it as predict_dir."
     root = printable(finder.root.path)
     raise FileNotFoundError(f"{place}: no image {name!r} in {root}. Correct the row or image_dir.{hint}")

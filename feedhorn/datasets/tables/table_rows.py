@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from feedhorn.datasets.class_labels import MISSING, tidy
 from feedhorn.datasets.columns import Column, first
+from feedhorn.datasets.paths import natural_order
 from feedhorn.datasets.tasks import RowName, text_array
+from feedhorn.datasets.walk import split_of
 
 NO_FOLD = -1
 
@@ -28,7 +30,12 @@ class Rows:
 def read_folds(column: Column, needed: NDArray[np.bool_], where: RowName) -> NDArray[np.int64]:
     """Whole numbers are the folds' own. Other names are numbered from 0, in order."""
     _refuse_missing(column, needed, where)
-    names = sorted(column.among(needed))
+    names = sorted(column.among(needed), key=natural_order)
+    if len(names) > 2 and (held := [name for name in names if split_of(name) == "test"]):
+        raise ValueError(
+            f"The column {column.name!r} has {held[0]!r} among its folds, and the other folds would train on those "
+            "rows. Leave them out, or mark them in a split_column."
+        )
     numbered = all(re.fullmatch(r"(-1|\d{1,9})(\.0*)?", name) for name in names)
     index = {name: int(float(name)) if numbered else place for place, name in enumerate(names)}
     if len(set(index.values()) - {NO_FOLD}) < 2:

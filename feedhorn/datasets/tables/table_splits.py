@@ -10,10 +10,12 @@ from feedhorn.datasets.columns import Column, first
 from feedhorn.datasets.folders.split_names import split_name
 from feedhorn.datasets.image_files import SPLITS
 from feedhorn.datasets.tables.table_text import Table, where
-from feedhorn.datasets.walk import IMAGE_SUFFIXES
+from feedhorn.datasets.walk import IMAGE_SUFFIXES, split_of
 
 _HEADING = re.compile(r"(data)?[ _]?(split|subset|partition)|train[ _]?test([ _]?split)?", re.IGNORECASE)
-_FLAG = re.compile(r"(is|in|for)[ _]?(train|val|test).*", re.IGNORECASE)
+_FLAG = re.compile(r"(is|in|for)[ _]?(train|val|test).*|train(ing)?|val(idation)?|test", re.IGNORECASE)
+# Beside `train` or `test`, these show that a column is about splits, though they do not say which.
+_SPLIT_LIKE = re.compile(r"eval.*|validat.*|hold.?out|held.?out|query|gallery|unlabell?ed|extra|(fold.?)?-?\d+", re.I)
 _YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
 _FEW = 12  # a column with more distinct values holds no splits
 IGNORE = "To divide the rows without regard to that, pass split_column=False."
@@ -35,7 +37,8 @@ def find_split_column(table: Table, candidates: Iterable[int]) -> int | None:
                 f"If it does, pass split_column={column.name!r}. {IGNORE}"
             )
         meant = _HEADING.fullmatch(column.name) and len(column.values) > 1
-        if meant or ("train" in named and len(named) > 1):
+        like = any(map(split_of, column.values)) and any(map(_SPLIT_LIKE.fullmatch, column.values))
+        if meant or like or ("train" in named and len(named) > 1):
             row_splits(table, column)  # raises
     return found[0] if found else None
 

@@ -84,7 +84,7 @@ class TextTable:
         return None
 
     def holds_numbers(self, position: int) -> bool:
-        return False
+        return all(cell.isdecimal() and (cell == "0" or cell[0] != "0") for cell in self.sample(position))
 
     def as_given(self, position: int) -> np.ndarray:
         return text_array(self._cells(position, len(self._rows)))

@@ -21,6 +21,7 @@ _WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})")
 _ID = re.compile(r"0\d+|\d{19,}")  # whose digits a number would lose
 _CLASS_HEADING = re.compile(r"class|label|categ|species|(?<![a-z])i(d|dx|ndex)$", re.IGNORECASE)
 _QUANTITY_HEADING = re.compile(r"(?<![a-z])(age|year|price|count|score|weight|height)s?(?![a-z])", re.IGNORECASE)
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
 _MANY_CLASSES = 20
 
 
@@ -67,6 +68,8 @@ def several_classes(column: Column, separator: str | None, row_name: RowName) ->
             f"{row_name(row)}: {column[row]!r} is no list of classes. Say what is between them, as in "
             'label_separator=" ", or give label_column a list of 0/1 columns.'
         )
+    if (hot := _multi_hot(cells)) is not None:
+        return Values(hot[column.codes], list(map(str, range(hot.shape[1]))), "multilabel")
     names, index = index_classes({name for cell in cells for name in cell or ()}, [])
     distinct = np.zeros((len(cells), len(names)), np.float32)
     for row, cell in enumerate(cells):
@@ -74,11 +77,21 @@ def several_classes(column: Column, separator: str | None, row_name: RowName) ->
     return Values(distinct[column.codes], names, "multilabel")
 
 
+def _multi_hot(cells: list[list[str] | None]) -> np.ndarray | None:
+    """Lists of one length that hold only 0 and 1 have a place for each class, and are not the classes' names."""
+    lengths = {len(cell) for cell in cells if cell is not None}
+    if len(lengths) != 1 or (width := lengths.pop()) < 2:
+        return None
+    if any(_number(name) not in (0, 1) for cell in cells for name in cell or ()):
+        return None
+    return np.array([[np.nan] * width if cell is None else list(map(_number, cell)) for cell in cells], np.float32)
+
+
 def _class_list(cell: str, separator: str | None) -> list[str] | None:
     parts = cell.split(separator.strip() or None) if separator else None if cell else []
-    if cell.startswith("[") and cell.endswith("]"):  # as pandas and JSON write a list
+    if cell.startswith("[") and cell.endswith("]"):  # as pandas and JSON write a list, or NumPy without commas
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            parts = list(map(str, ast.literal_eval(cell)))
+            parts = list(map(str, ast.literal_eval(f"[{','.join(_ITEM.findall(cell[1:-1]))}]")))
     return None if parts is None else list(filter(None, map(tidy, parts)))
 
 
@@ -93,14 +106,29 @@ def _refuse_other_tasks(table: Table, column: Column) -> None:
                 f"{start} {len(labels):,} different numbers, from {low:g} to {high:g}, could be a quantity or classes. "
                 'Pass task="regression" or task="multiclass".'
             )
+    if labels and all(label.startswith("[") and _class_list(label, None) is not None for label in labels):
+        raise ValueError(
+            f'{start} cells, such as {min(labels)!r}, are lists. Pass task="multilabel"; or task="multiclass" if each '
+            "cell is one class."
+        )
     for separator in " |,;":
-        joined = [label for label in labels if separator in label]
-        joined = [label for label in joined if labels.issuperset(map(str.strip, label.split(separator)))]
-        if len(joined) > 1:
+        if joined := _joined(labels, separator):
             raise ValueError(
                 f"{start} cells, such as {min(joined)!r}, seem to list several classes. Pass "
                 f'task="multilabel", label_separator={separator!r}; or task="multiclass" if each cell is one class.'
             )
+
+
+def _joined(labels: set[str], separator: str) -> list[str]:
+    """The labels that seem to be several, with `separator` between them."""
+    parts = {label: list(map(str.strip, label.split(separator))) for label in labels if separator in label}
+    words = {word for cell in parts.values() for word in cell}
+    # Tags make far more combinations than there are tags, and in many lengths. Names of several words do not.
+    mixed = len(parts) > 2 * len(words) and len(set(map(len, parts.values()))) > 2
+    if mixed or (separator != "," and all(map(str.isdecimal, words))):
+        return list(parts)
+    joined = [label for label, cell in parts.items() if labels.issuperset(cell)]
+    return joined if len(joined) > 1 or separator in "|;" else []
 
 
 def numbers(table: Table, position: int) -> np.ndarray:
