@@ -61,7 +61,7 @@ class DetectionDataModule(SceneDataModule):
         self.format, self.orientation, self.check_sizes = format, orientation, check_sizes
 
     @classmethod
-    def for_prediction(  # type: ignore[override]
+    def for_prediction(
         cls, images: StrPath | Iterable[StrPath], checkpoint: Checkpoint | None = None, **kwargs: Any
     ) -> "DetectionDataModule":
         """A module that only predicts, on a folder or a list of files. A checkpoint gives classes and transforms."""

@@ -161,12 +161,12 @@ class SceneDataModule(ImageFolderDataModule):
     def statistics(self) -> Statistics:
         """Each channel's `(mean, std)` over the training images as they are in their files, from 0 to 1."""
         with exploring.twin(self) as dm:
-            return statistics(*_without_targets({"train": dm._needed("train")}).values(), dm.num_threads)
+            return statistics(_without_targets({"train": dm._needed("train")})["train"], dm.num_threads)
 
     def audit(self, progress: bool = True) -> Audit:
         """Read every image. A class's count is that of the images which hold it."""
         with exploring.twin(self) as dm:
-            dm._auditing = True  # type: ignore[attr-defined]
+            dm._auditing = True
             splits = exploring.distinct_splits(dm)
             report = audit(_without_targets(splits), dm.classes, dm.num_threads, progress)
         for split, (files, rows) in zip(splits, map(unwrap, splits.values()), strict=True):

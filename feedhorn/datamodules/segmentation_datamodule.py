@@ -87,7 +87,7 @@ class SegmentationDataModule(SceneDataModule):
         return module
 
     @classmethod
-    def for_prediction(  # type: ignore[override]
+    def for_prediction(
         cls, images: StrPath | Iterable[StrPath], checkpoint: Checkpoint | None = None, **kwargs: Any
     ) -> "SegmentationDataModule":
         """A module that only predicts, on a folder or a list of files. A checkpoint gives classes and transforms."""

@@ -39,8 +39,8 @@ class SceneFiles(ImageFiles):
         super().__init__(paths, rarest, classes)
         self.frames = frames
 
-    @property
-    def samples(self) -> Sequence[tuple[str, int]]:  # type: ignore[misc]
+    @property  # type: ignore[misc]
+    def samples(self) -> Sequence[tuple[str, int]]:
         """Read-only, since masks and boxes could not follow. `Subset` chooses among the images."""
         return super().samples
 
