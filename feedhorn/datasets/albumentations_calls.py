@@ -41,10 +41,10 @@ def takes_keywords(step: object) -> bool:
 
 
 def parts_of(step: Any) -> Iterator[Any]:
-    """An Albumentations object, and all that are inside it, each after its container."""
+    """An Albumentations object, and all the steps inside it, each after its container."""
     yield step
-    for part in getattr(step, "transforms", ()):
-        if is_albumentations(part):
+    if _descends_from(step, "BaseCompose"):
+        for part in step.transforms:
             yield from parts_of(part)
 
 
@@ -52,12 +52,14 @@ def returns_only_the_image(step: Any) -> bool:
     """Whether the result of `step(image=array)` is sure to have no other key, such as `"replay"` or `"bboxes"`."""
     if getattr(step, "processors", None) or getattr(step, "save_applied_params", False):
         return False
-    kinds = map(type, parts_of(step))
-    return all(kind.__call__.__module__.startswith("albumentations.") and not _records(kind) for kind in kinds)
+    return all(
+        type(part).__call__.__module__.startswith("albumentations.") and not _descends_from(part, "ReplayCompose")
+        for part in parts_of(step)
+    )
 
 
-def _records(cls: type) -> bool:
-    return any(base.__name__ == "ReplayCompose" for base in cls.__mro__)
+def _descends_from(step: object, name: str) -> bool:
+    return any(base.__name__ == name for base in type(step).__mro__)
 
 
 def call_transform(transform: Callable[..., Any], image: Any) -> Any:

@@ -1,12 +1,11 @@
 """Albumentations' steps that hold other steps."""
 
 import warnings
-from collections.abc import Iterator
 from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any
 
-from feedhorn.datasets.albumentations_calls import takes_keywords
+from feedhorn.datasets.albumentations_calls import parts_of, takes_keywords
 from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.ops.choice import Choice
 from feedhorn.engine.pipeline.readers.albumentations_arguments import (
@@ -32,13 +31,6 @@ def _parts(step: Step) -> list[Step]:
     return list(step.transforms)
 
 
-def _inside(step: Step) -> Iterator[Step]:
-    for part in step.transforms:
-        yield part
-        if isinstance(part, library.BaseCompose):
-            yield from _inside(part)
-
-
 def _forced(step: Step) -> Step:
     """A step as it runs when a container has chosen it. One with p=0 still does nothing, and SomeOf still draws."""
     obeys = type(step) in (library.Compose, library.Sequential, library.OneOf)
@@ -52,7 +44,7 @@ def _opens(step: Step) -> bool:
     """Whether calling each step on the image of the one before it comes to the same."""
     if library.__version__ != RELEASE or set(attributes(step, _IGNORED)) != {"transforms", "p", "replay_mode"}:
         return False
-    inside = list(_inside(step))
+    _, *inside = parts_of(step)
     # Code that is not the library's may pass on more than an image, and a step by itself is never given a tensor.
     plain = all(type(part).__call__.__module__.startswith("albumentations.") for part in inside)
     plain &= not any(isinstance(part, library.ToTensorV2) for part in inside[:-1])
