@@ -1,9 +1,11 @@
 """The global random generators, which a user's code draws from."""
 
 import random
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from os import getpid
 from typing import Any
 
@@ -12,6 +14,11 @@ import torch
 
 # One for each process: a fork can copy a lock while another thread holds it.
 _user_code_locks: dict[int, threading.RLock] = {}
+_CONTROLS = [
+    *((random, name) for name in ("seed", "getstate", "setstate")),
+    *((np.random, name) for name in ("seed", "get_state", "set_state")),
+    *((module, name) for module in (torch, torch.random) for name in ("get_rng_state", "set_rng_state")),
+]
 
 
 @contextmanager
@@ -28,6 +35,29 @@ def user_code(seed: int) -> Iterator[None]:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
             torch.set_rng_state(torch_state)
+
+
+@contextmanager
+def noticing_control(notice: Callable[[], None]) -> Iterator[None]:
+    """Call `notice` when other code in this thread saves or sets a global generator. Enter inside `user_code`."""
+    thread, before = threading.get_ident(), [getattr(module, name) for module, name in _CONTROLS]
+
+    def noticing(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if threading.get_ident() == thread and sys._getframe(1).f_globals is not globals():
+                notice()
+            return function(*arguments, **keywords)
+
+        return call
+
+    try:
+        for (module, name), function in zip(_CONTROLS, before, strict=True):
+            setattr(module, name, noticing(function))
+        yield
+    finally:
+        for (module, name), function in zip(_CONTROLS, before, strict=True):
+            setattr(module, name, function)
 
 
 def saved_states(own: Sequence[torch.Generator] = ()) -> list[Any]:

@@ -195,10 +195,48 @@ def test_code_that_looks_at_the_result_or_meddles_sees_the_truth(get):
     assert_as_torch(lambda: dataset_of(get, flip=T.RandomVerticalFlip(1), crop=crop), tolerance=1e-4)
 
 
-def test_a_result_that_slips_away_in_some_samples_only_is_an_error():
-    dataset = dataset_of(lambda self, i: torch.Tensor(self.steps(picture(i))) if i == 6 else self.steps(picture(i)))
-    with pytest.raises(RuntimeError, match="clone"):
-        list(DataLoader(dataset, 4))
+SLIPS = {
+    "returned": lambda self, x: torch.Tensor(x),
+    "computed with": lambda self, x: torch.Tensor(x) * 2,
+    "edited": lambda self, x: (torch.Tensor(x).zero_(), x)[1],
+    "kept": lambda self, x: (self.calls.append(torch.Tensor(x)), x)[1],
+}
+
+
+@pytest.mark.parametrize("slip", SLIPS.values(), ids=SLIPS)
+def test_a_result_may_go_to_torchs_constructor_in_some_samples_only(slip):
+    def get(self, i):
+        return slip(self, self.steps(picture(i))) if i in (6, 9) else self.steps(picture(i))
+
+    ours, theirs = assert_as_torch(lambda: dataset_of(get), epochs=1)
+    assert_same(ours.calls, theirs.calls)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [T.RandomApply([T.RandomCrop(22)], 0.3)],
+        [T.RandomApply([T.CenterCrop(6)], 0.3), T.RandomCrop(12)],
+        [v2.RandomResize(8, 18), T.RandomCrop(11)],
+        [T.RandomResizedCrop(4), T.RandomApply([T.GaussianBlur(9)], 0.3)],
+    ],
+)
+def test_a_pipeline_that_fails_by_chance_reaches_the_users_except_as_often(steps):
+    def get(self, i):
+        try:
+            return self.steps(picture(i)), 0
+        except (ValueError, RuntimeError):
+            return torch.zeros(3, 8, 8), 1
+
+    dataset = dataset_of(get, T.Compose([*steps, T.Resize((8, 8)), T.ToTensor()]))
+    failed = torch.cat([flags for _, flags in DataLoader(dataset, 60, sampler=list(range(12)) * 20, seed=0)])
+    assert 0.2 < failed.float().mean() < 0.4
+
+
+def test_random_steps_that_cannot_fail_stay_fused_under_a_try(stacked):
+    steps = T.Compose([T.RandomResizedCrop(16), T.RandomApply([T.GaussianBlur(9)]), T.ToTensor()])
+    list(DataLoader(dataset_of(caught_crop, crop=steps), batch_sampler=[[0, 1], [2, 3]]))
+    assert stacked == [2, 2]
 
 
 def test_inference_mode_and_a_weak_reference_change_nothing():
@@ -256,6 +294,33 @@ def test_an_image_and_its_mask_that_are_seeded_alike_stay_aligned(get):
     loader = DataLoader(dataset_of(get, varied(), choice=choice), 6)
     assert all(torch.equal(*batch) for batch in loader)
     assert "sets a random generator" in loader.explain()
+
+
+class SameDraws:
+    """Nothing that the dataset's own functions name shows that this puts a generator back."""
+
+    def __init__(self, module, save, restore):
+        self.module, self.save, self.restore = module, save, restore
+
+    def __enter__(self):
+        self.state = getattr(self.module, self.save)()
+
+    def __exit__(self, *_):
+        getattr(self.module, self.restore)(self.state)
+
+
+@pytest.mark.parametrize("kept", [(torch, "get_rng_state", "set_rng_state"), (random, "getstate", "setstate")])
+def test_a_generator_that_is_put_back_out_of_sight_keeps_an_image_and_its_mask_aligned(kept):
+    def get(self, i):
+        with self.same:
+            image = self.steps(picture(i))
+        return image, self.steps(picture(i))
+
+    choice = T.Compose([T.RandomChoice([T.RandomHorizontalFlip(1), T.RandomVerticalFlip(1), T.Pad(0)]), T.ToTensor()])
+    before = getattr(*kept[:2])
+    dataset = dataset_of(get, varied() if kept[0] is torch else choice, same=SameDraws(*kept))
+    assert all(torch.equal(*batch) for batch in DataLoader(dataset, 6))
+    assert getattr(*kept[:2]) is before
 
 
 def test_calls_with_targets_run_as_written():

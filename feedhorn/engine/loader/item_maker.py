@@ -55,6 +55,8 @@ class _Columns:
         calls = [call for tensor in tensors if (call := self.session.call_of(tensor))]
         if len(calls) < len(tensors) or any(call.program is not calls[0].program for call in calls):
             self.session.make_real(tensors)
+            if any(tensor.is_meta for tensor in tensors):  # Aliases of placeholders, which are filled with those.
+                self.session.make_real()
             if any(tensor.is_meta for tensor in tensors) and self.session.filling.calls:
                 raise RuntimeError(
                     "For some samples only, the dataset hands its transform's result to code that feedhorn cannot "

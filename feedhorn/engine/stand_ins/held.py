@@ -10,10 +10,8 @@ from feedhorn.engine.pipeline.flattening import flatten
 from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.ops import geometry
 from feedhorn.engine.pipeline.readers.meaning import Step
+from feedhorn.engine.stand_ins.chance_failures import ROOMY, may_fail_by_chance
 from feedhorn.engine.stand_ins.snapshots import Snapshot
-
-# No step of those that `_size_class` passes over can fail on an image whose sides are this long.
-_ROOMY = 16
 
 
 class Held:
@@ -22,6 +20,7 @@ class Held:
         # Whether a real result has been seen to come out of the user's code as the same object, untouched.
         self.trusted = False
         self.returns_only_the_image = True
+        self.has_slipped = False  # Whether a placeholder has gone where it could not be watched.
         self._snapshot: Snapshot | None = None
         self.chain = Chain([])
         self._fitted: set[tuple[int, object]] = set()
@@ -40,7 +39,8 @@ class Held:
         return (id(run), size) in self._fitted or (id(run), _size_class(run.program, size)) in self._fitted
 
     def note_fit(self, run: Run, size: tuple[int, int]) -> None:
-        self._fitted.add((id(run), _size_class(run.program, size)))
+        if not may_fail_by_chance(run.program.ops, min(size)):
+            self._fitted.add((id(run), _size_class(run.program, size)))
 
     def packed(self, run: Run, start: int, kind: Kind) -> bytes | None:
         """These steps as they are now, for another process. None if they cannot be sent."""
@@ -61,7 +61,7 @@ def unpacked(packed: bytes) -> Program:
 
 def _size_class(program: Program, size: tuple[int, int]) -> Any:
     """The size, or None where the first steps give every image the same one."""
-    for op in program.ops if min(size) >= _ROOMY else ():
+    for op in program.ops if min(size) >= ROOMY else ():
         resize = isinstance(op, geometry.Resize) and op.max_size is None
         if isinstance(op, geometry.RandomResizedCrop | geometry.CenterCrop) or (resize and len(op.size) == 2):  # type: ignore[attr-defined]
             return None

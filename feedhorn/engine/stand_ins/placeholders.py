@@ -4,6 +4,7 @@ A placeholder is on the meta device, so it has no data that could be wrong. Any 
 swaps the real value into it first.
 """
 
+import gc
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from inspect import getattr_static
@@ -34,6 +35,13 @@ def swap_in(holder: Tensor, value: Tensor) -> None:
         torch._C._swap_tensor_impl(holder, value.detach())
 
 
+def aliases_of(holder: Tensor) -> list[Tensor]:
+    """What `torch.Tensor(holder)` has made, of which no function mode is told. Slow if there are any."""
+    if holder._use_count() == 1:
+        return []
+    return [thing for thing in gc.get_objects() if type(thing) is Tensor and thing._base is holder]
+
+
 class Watch(TorchFunctionMode):
     """Calls `touch` with each of the `watched` tensors, by identity, before a torch function sees it."""
 
@@ -58,6 +66,8 @@ class Watch(TorchFunctionMode):
                 self._touch(value)
             elif isinstance(value, list | tuple):
                 self._look(value)
+            elif type(value) is Tensor and value.is_meta:
+                self._look([value._base])
 
 
 _catches: dict[int, tuple[CodeType, bool]] = {}

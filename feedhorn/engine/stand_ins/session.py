@@ -21,16 +21,18 @@ from torchvision.datasets import folder
 
 from feedhorn.datasets.albumentations_calls import call_transform, takes_keywords
 from feedhorn.datasets.decode import decode_image, deferred_decoding, reading
+from feedhorn.engine.generators import noticing_control
 from feedhorn.engine.pipeline import chains
 from feedhorn.engine.pipeline.chains import Kind, Run, pixels_of
 from feedhorn.engine.pipeline.interception import intercepting
 from feedhorn.engine.pipeline.object_graph import Graph
+from feedhorn.engine.stand_ins.chance_failures import may_fail_by_chance
 from feedhorn.engine.stand_ins.deferred_files import TORCHVISION, Reading, Shelf
 from feedhorn.engine.stand_ins.filling import Call, Filling
 from feedhorn.engine.stand_ins.held import Held
 from feedhorn.engine.stand_ins.lazy_images import file_of, lazy_image, make_real
 from feedhorn.engine.stand_ins.own_code import OwnCode
-from feedhorn.engine.stand_ins.placeholders import Watch, may_be_caught, placeholder, swap_in
+from feedhorn.engine.stand_ins.placeholders import Watch, aliases_of, may_be_caught, placeholder, swap_in
 
 # One image of fewer pixels is made sooner by its own library than by a fused call of its own.
 _LARGE = 128 * 128
@@ -87,6 +89,7 @@ class Session:
         self._watching = bool(held) and not code.could_tell_a_placeholder
         self._idle = self._key = self._seed = 0
         self._name: Any = None
+        self._steered = False
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -100,13 +103,18 @@ class Session:
         token = deferred_decoding.set(load)
         folder.pil_loader = as_torchvision if before is _pil_loader else before
         try:
-            with intercepting((held.pipeline for held in self._held.values()), self._answer), self._mode:
+            pipelines = (held.pipeline for held in self._held.values())
+            with intercepting(pipelines, self._answer), noticing_control(self._steer), self._mode:
                 if self._watching:
                     self._mode.enter_context(Watch(self.watched, self._touched))
                 yield
         finally:
             folder.pil_loader = before
             deferred_decoding.reset(token)
+
+    def _steer(self) -> None:
+        """A generator is saved or set, perhaps to draw the same twice. The rest of the batch runs as written."""
+        self._steered, self._routines = True, {}
 
     def fetch(self, get: Callable[[Any], Any], key: int, index: Any) -> Any:
         """`get(index)`, for the sample at position `key`."""
@@ -128,8 +136,11 @@ class Session:
         leaves = tree_leaves(item)
         returned = set(map(id, leaves)).union(*(Graph.of(leaf).objects for leaf in leaves if hasattr(leaf, "__dict__")))
         lost = {held for tensor, held in self._on_trial if id(tensor) in self.watched and id(tensor) not in returned}
-        for _, held in self._on_trial:
-            held.trusted = held not in lost
+        for tensor, held in self._on_trial:
+            held.trusted = held not in lost and not held.has_slipped
+            with torch._C.DisableTorchFunction():
+                if id(tensor) in self.watched and not tensor.is_inference() and tensor._version:
+                    self.watched[id(tensor)] = tensor, held, None  # Edited through an alias, so not to be made again.
         self._touched_ones |= lost
 
     def _load(self, path: Any, options: dict[str, Any]) -> Image.Image:
@@ -169,7 +180,8 @@ class Session:
             alone = alone and self._is_unedited(held) and held.returns_only_the_image
         else:
             alone = len(arguments) == 1 and not keywords and not isinstance(arguments[0], tuple | list | dict)
-        if not alone or held in self._running or torch.initial_seed() != self._seed or not self._is_unedited(held):
+        steered = self._steered or torch.initial_seed() != self._seed
+        if not alone or steered or held in self._running or not self._is_unedited(held):
             return written(pipeline, *arguments, **keywords)
         self._running.add(held)
         try:
@@ -195,7 +207,8 @@ class Session:
             if run is None:
                 sample, position, run = chain.advance(sample, position, _kind_of)
                 continue
-            result = self._fused(held, run, position, sample) if position == 0 or held.is_current() else None
+            fusable = not self._steered and (position == 0 or held.is_current())
+            result = self._fused(held, run, position, sample) if fusable else None
             for step in chain.steps[position : run.stop] if result is None else ():
                 sample = call_transform(step, sample)
             sample, position, run = sample if result is None else result, run.stop, None
@@ -213,6 +226,8 @@ class Session:
                 self._routines[id(held.pipeline)] = likeness, fitted, held, run, call.packed
             return self._put_off(held, call)
         if not watched and not (run.program.ops and math.prod(_size_of(sample)) >= _LARGE):
+            return None
+        if may_be_caught(_FETCH) and may_fail_by_chance(run.program.ops, min(_size_of(sample))):
             return None
         call = self._call(run, sample, self._packed(held, run, start, sample))
         if (result := self._at_once(replace(call))) is None:
@@ -282,6 +297,10 @@ class Session:
         with torch._C.DisableTorchFunction():
             empty = {call: tensor for call, tensor in placeholders.items() if tensor.is_meta}
             for tensor, value in zip(empty.values(), self.filling.values(list(empty)), strict=True):
+                for alias in aliases_of(tensor):
+                    swap_in(alias, value)
+                    for held in self._held.values():
+                        held.trusted, held.has_slipped = False, True
                 swap_in(tensor, value)
 
     def settle(self) -> None:
