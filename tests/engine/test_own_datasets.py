@@ -24,7 +24,7 @@ from torchvision.transforms import v2
 from feedhorn import DataLoader
 from feedhorn.datasets import ArrayDataset, ImageFolder, UnreadableImageError, load_image
 from feedhorn.engine.sources import files as sources
-from feedhorn.engine.stand_ins import filling
+from feedhorn.engine.stand_ins import filling, placeholders
 from feedhorn.transforms import MultiView
 from tests.engine.helpers import noise, pil, write_folder
 
@@ -190,9 +190,19 @@ TOUCHED = {
 
 
 @pytest.mark.parametrize("get", TOUCHED.values(), ids=TOUCHED)
-def test_code_that_looks_at_the_result_or_meddles_sees_the_truth(get):
+def test_code_that_looks_at_the_result_or_meddles_sees_the_truth(get, monkeypatch):
+    monkeypatch.setattr(placeholders, "gc", None)  # None of these needs the slow search for aliases.
     crop = T.Compose([T.RandomCrop(16), T.ToTensor()])
     assert_as_torch(lambda: dataset_of(get, flip=T.RandomVerticalFlip(1), crop=crop), tolerance=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_step_gets_a_real_tensor():
+    def get(self, i):
+        return self.scripted(self.steps(picture(i))) if i > 4 else self.steps(picture(i))
+
+    scripted = torch.jit.script(T.Normalize([1.0], [2.0]))
+    assert_as_torch(lambda: dataset_of(get, scripted=scripted), epochs=1)
 
 
 SLIPS = {

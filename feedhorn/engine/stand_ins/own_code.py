@@ -7,6 +7,8 @@ from itertools import pairwise
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+from torch.jit import ScriptFunction, ScriptModule
+
 from feedhorn.datasets.albumentations_calls import is_albumentations, reseed, reseed_alike
 from feedhorn.engine.cpu.draws import mix
 from feedhorn.engine.pipeline.flattening import flatten, views_of
@@ -79,7 +81,8 @@ class OwnCode:
     @cached_property
     def could_tell_a_placeholder(self) -> bool:
         asks_the_device = "isinstance" in self.names and self._names_any({"FloatTensor", "ByteTensor"})
-        return asks_the_device or self._names_any(_UNWATCHED)
+        scripted = any(issubclass(type(thing), ScriptModule | ScriptFunction) for thing in self.graph.objects.values())
+        return asks_the_device or scripted or self._names_any(_UNWATCHED)
 
     @property
     def could_tell_a_lazy_image(self) -> bool:

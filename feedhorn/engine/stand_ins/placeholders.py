@@ -37,7 +37,7 @@ def swap_in(holder: Tensor, value: Tensor) -> None:
 
 def aliases_of(holder: Tensor) -> list[Tensor]:
     """What `torch.Tensor(holder)` has made, of which no function mode is told. Slow if there are any."""
-    if holder._use_count() == 1:
+    if holder._use_count() == 1:  # type: ignore[attr-defined]
         return []
     return [thing for thing in gc.get_objects() if type(thing) is Tensor and thing._base is holder]
 
