@@ -37,7 +37,7 @@ class S3:
         self.reset()
 
     def reset(self):
-        self.by_botocore = 0
+        self.heads = 0
         self.latency, self.fault = 0, lambda key, attempt: None
         self.gets, self.pages, self.sent, self.in_flight, self.most_in_flight = Counter(), 0, 0, 0, 0
 
@@ -51,6 +51,7 @@ class S3:
 
     def __call__(self, environ, start_response):
         key, fault = environ["PATH_INFO"].removeprefix("/bucket/"), None
+        self.heads += environ["REQUEST_METHOD"] == "HEAD"
         listing = "list-type" in environ["QUERY_STRING"]
         if listing and "max-keys" not in environ["QUERY_STRING"]:
             environ["QUERY_STRING"] += f"&max-keys={PAGE}"
@@ -59,7 +60,6 @@ class S3:
         elif environ["REQUEST_METHOD"] == "GET" and not listing:
             with self._lock:
                 self.gets[key] += 1
-                self.by_botocore += "botocore" in environ.get("HTTP_USER_AGENT", "").lower()
                 self.in_flight += 1
                 self.most_in_flight, fault = max(self.most_in_flight, self.in_flight), self.fault(key, self.gets[key])
             time.sleep(1 if fault == "stall" else self.latency)

@@ -13,14 +13,10 @@ from pytorch_lightning.loggers import CSVLogger
 from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.datasets.stores import blobs, read_ahead, remote
 from feedhorn.datasets.stores.protocol import StoreError
-from feedhorn.datasets.stores.signed_reads import signature
 from feedhorn.datasets.stores.urls import guarded, public, revealed, without_secrets
 from tests.stores.helpers import assert_holds, epoch, huggingface, plainly, write_shards
 from tests.stores.s3_server import KEY, SECRET
 from tests.stores.test_every_source import Recorder
-
-# An option that only s3fs knows how to follow sends every request through it.
-ROUTES = pytest.mark.parametrize("route", [{}, {"requester_pays": True}], ids=["signed", "s3fs"])
 
 
 @pytest.fixture
@@ -29,8 +25,8 @@ def opened(s3, folder):
     s3.put("photos-2/ant/stray.jpg", b"")
     s3.put("photos/ant/", b"")  # What a console writes for a folder.
 
-    def make(route=(), **arguments):
-        module = ImageFolderDataModule(url, storage_options=s3.options | dict(route), **plainly(**arguments))
+    def make(**arguments):
+        module = ImageFolderDataModule(url, storage_options=s3.options, **plainly(**arguments))
         module.setup("fit")
         s3.gets.clear()
         return module
@@ -42,28 +38,26 @@ def told(error):
     return "".join(traceback.format_exception(error)) + repr(error.__context__) + repr(error.__cause__)
 
 
-@ROUTES
-def test_many_requests_are_in_flight_and_each_file_is_fetched_once(route, opened, s3, photos):
-    loader = opened(route, batch_size=24, num_threads=1).train_dataloader()
+def test_many_requests_are_in_flight_and_each_file_is_fetched_once(opened, s3, photos):
+    loader = opened(batch_size=24, num_threads=1).train_dataloader()
     s3.latency = 0.3
     for _ in range(2):
         assert_holds(loader, photos)
     assert s3.pages > 3 and s3.most_in_flight > 12
     assert list(s3.gets.values()) == [1] * len(photos)
-    assert bool(s3.by_botocore) == bool(route)
+    assert not s3.heads
 
 
-@ROUTES
 @pytest.mark.parametrize("fault", ["drop", "cut", 503])
-def test_passing_faults_are_retried(fault, route, opened, s3, photos):
+def test_passing_faults_are_retried(fault, opened, s3, photos):
     s3.fault = lambda key, attempt: fault if fault != "cut" and (key, attempt) == ("listing", 2) else None
-    module = opened(route, on_error="skip")
+    module = opened(on_error="skip")
     s3.fault = lambda key, attempt: fault if attempt < 3 and key.endswith("3.jpg") else None
     assert_holds(module.train_dataloader(), photos)
     assert max(s3.gets.values()) == 3 and not module.bad_files
 
 
-@pytest.mark.parametrize(("fault", "tries"), [("drop", 5), ("cut", 5), ("stall", 5), (503, 5), (403, 2), (404, 2)])
+@pytest.mark.parametrize(("fault", "tries"), [("drop", 4), ("cut", 4), ("stall", 4), (503, 4), (403, 1), (404, 1)])
 def test_a_lasting_fault_stops_the_run_and_is_no_bad_image(fault, tries, opened, s3, monkeypatch):
     monkeypatch.setattr(remote, "DEADLINE", 0.4 if fault == "stall" else 30)
     module = opened(on_error="skip")
@@ -198,22 +192,6 @@ def test_what_is_shown_of_a_url(url, shown):
     assert public(url) == guarded(url) == shown
     assert revealed(pickle.loads(pickle.dumps(guarded(url)))) == revealed(copy.deepcopy(guarded(guarded(url)))) == url
     assert "hunter" not in without_secrets(f"no route to '{url}'", url)
-
-
-@pytest.mark.parametrize("token", [None, "a/session+token="])
-def test_the_signature_is_botocores(token):
-    from botocore.auth import S3SigV4Auth
-    from botocore.awsrequest import AWSRequest
-    from botocore.credentials import Credentials
-
-    request = AWSRequest("GET", "http://127.0.0.1:9000/bucket/a%20b/%C3%A9~.jpg")
-    S3SigV4Auth(Credentials(KEY, SECRET, token), "s3", "eu-west-3").add_auth(request)
-    ours = signature(
-        "127.0.0.1:9000", "/bucket/a%20b/%C3%A9~.jpg", "eu-west-3", request.headers["X-Amz-Date"], KEY, SECRET, token
-    )
-    assert {name.lower(): value for name, value in ours.items() if name != "host"} == {
-        name.lower(): value for name, value in request.headers.items()
-    }
 
 
 class Idle:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.datasets.stores.protocol import StoreError
-from feedhorn.datasets.stores.signed_reads import SignedReads
 from feedhorn.datasets.stores.urls import Private, guarded, login_of, public, revealed, without_secrets
 from feedhorn.text import printable
 
@@ -25,6 +24,13 @@ PAUSES: tuple[float, ...] = (0.1, 0.5, 2, 5)
 DEADLINE = 30.0
 
 _S3 = ("s3://", "s3a://")
+# botocore's work on a request holds the GIL, so it is asked for no more than it has to do.
+_BOTOCORE = {
+    "max_pool_connections": IN_FLIGHT,
+    "retries": {"mode": "standard", "total_max_attempts": 2},
+    "parameter_validation": False,
+    "response_checksum_validation": "when_required",
+}
 # These list a whole tree in one go. The `find` of the others passes over a folder that it fails to list.
 _FLAT = {"s3", "gs", "abfs"}
 # Other blocking file systems, such as FTP's, may have one connection, so their requests take turns.
@@ -40,9 +46,7 @@ class Remote:
     def __init__(self, url: str, options: Options = None) -> None:
         self._url, self._options = guarded(url), Private(options or {})
         self.name = public(url).rstrip("/")
-        self._opened, self._signed = PerProcess[tuple[Any, str]](), PerProcess[SignedReads]()
-        # Access points and directory buckets have signatures of their own.
-        self._can_sign = self.name.startswith(_S3) and not ("arn:" in self.name or "--x-s3" in self.name)
+        self._opened = PerProcess[tuple[Any, str]]()
 
     def info(self) -> Info:
         return self._attempt(self.name, lambda system, path: dict(system.info(path)))
@@ -60,10 +64,6 @@ class Remote:
 
     def read(self, below: str = "", size: int | None = None, start: int | None = None) -> bytes:
         """Return this file, or one below this folder: all of it, or `size` bytes from `start`."""
-        if self._can_sign and size:
-            system, path = self._opened.get(self._open)
-            if found := self._signed.get(lambda: SignedReads(system, DEADLINE)).read(_joined(path, below), size, start):
-                return found
         span = {} if start is None or size is None else {"start": start, "end": start + size}
 
         def fetch(system: Any, path: str) -> bytes:
@@ -106,9 +106,7 @@ class Remote:
         if not url.startswith(_S3):
             system, path = url_to_fs(url, **options)
             return system, path
-        config = {"max_pool_connections": IN_FLIGHT, "retries": {"mode": "standard", "total_max_attempts": 2}}
-        config |= {"signature_version": "s3v4"} if self._can_sign else {}  # By default, URLs get an older one.
-        options["config_kwargs"] = config | options.get("config_kwargs", {})
+        options["config_kwargs"] = _BOTOCORE | options.get("config_kwargs", {})
         login = dict(zip(("key", "secret"), login_of(url), strict=False))
         try:
             # With any more concurrency, s3fs asks for each file's size before it asks for the file.
