@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,11 @@ def cache_entry(kind: str, source: Path, *version: object) -> Path:
 
 def absolute(path: StrPath) -> Path:
     """Expand `~` and pin the path against a later change of directory. Links stay as they are."""
+    if url := re.match(r"[\w:+.-]{2,}://", os.fspath(path)):  # The rest may hold a password, so it is not shown.
+        raise ValueError(
+            f"Expected a local path; got a URL, {url[0]}... ImageFolderDataModule reads URLs, and so do its from_csv, "
+            "from_dataframe, from_shards and from_parquet."
+        )
     return Path(path).expanduser().absolute()
 
 

@@ -147,3 +147,13 @@ def test_the_loader_names_the_fast_way(photos):
     loader = feedhorn.DataLoader(HuggingFaceImages(dataset, TO_TENSOR), batch_size=7)
     assert_holds(loader, photos)
     assert "fused" in loader.explain()
+
+
+def test_the_disk_cache_tells_apart_datasets_with_one_fingerprint(photos):
+    for part in (photos[::2], photos[1::2]):
+        dataset = (
+            huggingface(part)
+            .cast_column("image", datasets.Image(decode=False))
+            .map(lambda row: {"image": row["image"] | {"path": None}}, new_fingerprint="same")
+        )
+        assert_holds(ImageFolderDataModule.from_huggingface(dataset, **plainly(cache="disk")).train_dataloader(), part)

@@ -11,10 +11,11 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import CSVLogger
 
 from feedhorn.datamodules import ImageFolderDataModule
+from feedhorn.datasets import ImageFolder
 from feedhorn.datasets.stores import blobs, read_ahead, remote
 from feedhorn.datasets.stores.protocol import StoreError
 from feedhorn.datasets.stores.urls import guarded, public, revealed, without_secrets
-from tests.stores.helpers import assert_holds, epoch, huggingface, plainly, write_shards
+from tests.stores.helpers import assert_holds, epoch, huggingface, plainly, write_shards, write_zip
 from tests.stores.s3_server import KEY, SECRET
 from tests.stores.test_every_source import Recorder
 
@@ -90,6 +91,26 @@ def test_a_file_that_changes_after_the_listing_is_noticed(opened, s3):
     s3.put("photos/ant/003.jpg", b"short")
     with pytest.raises(StoreError, match="has changed"):
         list(module.train_dataloader())
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_an_archive_that_is_replaced_is_no_bad_image(kind, s3, photos, tmp_path):
+    write_shards(tmp_path, photos, each=24)
+    content = (tmp_path / "train-000.tar" if kind == "tar" else write_zip(tmp_path / "a.zip", photos)).read_bytes()
+    s3.put(f"replaced.{kind}", content)
+    make = ImageFolderDataModule.from_shards if kind == "tar" else ImageFolderDataModule
+    for _ in range(2):  # The second finds the shard's index, and so has no copy of its bytes.
+        module = make(f"s3://bucket/replaced.{kind}", **plainly(storage_options=s3.options, on_error="skip"))
+        module.setup("fit")
+    s3.put(f"replaced.{kind}", content[::-1])
+    with pytest.raises(StoreError, match="has changed"):
+        list(module.train_dataloader())
+
+
+def test_a_url_in_place_of_a_local_path_is_refused_and_not_shown():
+    with pytest.raises(ValueError, match="got a URL") as caught:
+        ImageFolder("https://me:hunter2@127.0.0.1/photos")
+    assert "hunter" not in str(caught.value)
 
 
 def test_odd_keys_are_read(s3, photos):

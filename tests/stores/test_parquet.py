@@ -1,5 +1,7 @@
 import os
+import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -41,7 +43,9 @@ def test_each_row_group_is_read_once_however_it_is_shuffled(options, copied, pho
     assert (cache_home / "parquet").exists() == copied
 
 
-@pytest.mark.parametrize("name", ["data/{}-00000-of-00001.parquet", "{}/0000.parquet"])
+@pytest.mark.parametrize(
+    "name", ["data/{}-00000-of-00001.parquet", "{}/0000.parquet", "d/cifar-{}0.parquet", "split={}/0.parquet"]
+)
 def test_files_that_are_named_after_splits_are_kept_apart(name, photos, tmp_path):
     parts = {"train": photos[::2], "validation": photos[1::4], "test": photos[3::4]}
     for split, part in parts.items():
@@ -83,3 +87,37 @@ def test_faults_name_the_file(photos, tmp_path):
     os.truncate(tmp_path / "a.parquet", 5000)
     with pytest.raises(StoreError, match=r"Cannot read the Parquet file .*a\.parquet"):
         from_parquet(tmp_path / "a.parquet")
+
+
+def test_copies_stay_within_half_of_the_disk(photos, tmp_path, cache_home, monkeypatch):
+    def used():
+        return sum(path.stat().st_size for path in cache_home.glob("parquet/*/*.images"))
+
+    def copied():
+        return sorted(path.name[0] for path in cache_home.glob("parquet/*/"))
+
+    def module(name):
+        return from_parquet(tmp_path / f"{name}.parquet", **plainly(cache=None))
+
+    for name in "abc":
+        pq.write_table(huggingface(photos).data.table, tmp_path / f"{name}.parquet", compression="zstd")
+    first, second = module("a"), module("b")
+    for each in (first, second):
+        assert_holds(each.train_dataloader(), photos)
+    disk = used() * 5 // 2  # Half of it holds two files' copies, and not three.
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=disk - used()))
+    module("a")
+    assert_holds(module("c").train_dataloader(), photos)
+    assert copied() == ["a", "c"]
+    disk //= 4
+    with pytest.raises(StoreError, match="FEEDHORN_CACHE"):
+        module("b")
+    assert_holds(second.train_dataloader(), photos)  # A run that has lost its copies makes them again.
+
+
+def test_a_compressed_file_that_is_replaced_is_not_copied_under_its_old_labels(photos, tmp_path):
+    pq.write_table(huggingface(photos).data.table, tmp_path / "a.parquet")
+    module = from_parquet(tmp_path / "a.parquet", **plainly())
+    os.utime(tmp_path / "a.parquet", (1, 1))
+    with pytest.raises(StoreError, match="has changed"):
+        epoch(module.train_dataloader())

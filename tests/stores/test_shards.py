@@ -83,3 +83,13 @@ def test_a_faulty_shard_is_named(photos, tmp_path):
     os.truncate(tmp_path / "train-001.tar", 10240)
     with pytest.raises(ValueError, match=r"train-001\.tar is cut short after its member 01"):
         from_shards(pattern, on_error="skip")
+
+
+def test_validation_shards_are_not_trained_on_by_accident(photos, tmp_path):
+    train, val = write_shards(tmp_path, photos[:20], "pets-train"), write_shards(tmp_path, photos[20:], "pets-val")
+    for given in (tmp_path, f"{tmp_path}/*.tar"):
+        with pytest.raises(ValueError, match=r"different splits: .*train-000\.tar and .*val-000\.tar"):
+            ImageFolderDataModule.from_shards(given)
+    with pytest.raises(ValueError, match=r"val-000\.tar is in both the train and the val split"):
+        ImageFolderDataModule.from_shards([train, val], val)
+    assert_holds(ImageFolderDataModule.from_shards([train, val], **plainly()).train_dataloader(), photos)

@@ -31,6 +31,9 @@ class Blob(Protocol):
     def read(self, start: int, size: int) -> bytes:
         """Return exactly these bytes, which must lie within the file."""
 
+    def is_unchanged(self) -> bool:
+        """Look at the file again. One at a URL with no ETag counts as unchanged."""
+
     def open(self) -> IO[bytes]:
         """Return a stream for jumping about in the file."""
 
@@ -43,6 +46,15 @@ def blob_at(place: StrPath, options: Options) -> Blob:
     if isinstance(place, str) and is_url(place):
         return RemoteBlob(Remote(place, options))
     return LocalBlob(place)
+
+
+def changed(blob: Blob) -> StoreError:
+    return StoreError(f"{printable(blob.name)} has changed since it was indexed. Make the datamodule again.")
+
+
+def check_unchanged(blob: Blob) -> None:
+    if not blob.is_unchanged():
+        raise changed(blob)
 
 
 def kept_at(kind: str, blob: Blob, *details: object) -> Path:
@@ -76,7 +88,13 @@ class LocalBlob(Blob):
                     return content
         except OSError as error:
             raise StoreError(f"Cannot read {printable(self.name)}: {error.strerror}.") from error
-        raise StoreError(f"{printable(self.name)} has changed since it was indexed. Make the datamodule again.")
+        raise changed(self)
+
+    def is_unchanged(self) -> bool:
+        try:
+            return file_version(os.stat(self.name)) == self.version
+        except FileNotFoundError:
+            return False
 
     def open(self) -> IO[bytes]:
         return open(self.name, "rb")
@@ -92,7 +110,7 @@ class RemoteBlob(Blob):
         if info.get("size") is None or info["type"] == "directory":
             raise StoreError(f"{printable(self.name)} is no file of a known size, so it cannot be read in parts.")
         self.size, self.version = int(info["size"]), version_of(info)
-        self._copy = _Copy()
+        self._etag, self._copy = info.get("ETag"), _Copy()
 
     @property
     def is_remote(self) -> bool:
@@ -102,6 +120,9 @@ class RemoteBlob(Blob):
         if start + size <= self._copy.filled:
             return self._copy.read(start, size)
         return self._remote.read(self._below, size, start) if size else b""
+
+    def is_unchanged(self) -> bool:
+        return not self._etag or self._remote.info(self._below).get("ETag", self._etag) == self._etag
 
     def open(self) -> IO[bytes]:
         return io.BufferedReader(_Stream(self))

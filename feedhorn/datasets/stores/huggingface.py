@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -139,6 +140,7 @@ class _Table(ByteStore):
         # A dataset that was built again from other files keeps its fingerprint.
         files = [file_version(os.stat(file["filename"])) for file in dataset.cache_files]
         self._version = f"{dataset._fingerprint} {chosen.image} {short_hash(' '.join(files))}"
+        self._in_memory = not files
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_chunks"}
@@ -162,4 +164,8 @@ class _Table(ByteStore):
     def stamp(self, path: str) -> str:
         cell = self._cell(path)
         linked = self._columns.has_paths and cell.is_valid and not cell["bytes"].is_valid and "path" in cell
-        return f"{self._version} {columns.linked_stamp(cell['path'].as_py()) if linked else ''}"
+        if linked:
+            return f"{self._version} {columns.linked_stamp(cell['path'].as_py())}"
+        # With no files to go by, only the content tells apart two results of one `map`.
+        content = cell["bytes"] if self._columns.has_paths and cell.is_valid else cell
+        return f"{self._version} {zlib.crc32(content.as_buffer()) if self._in_memory and content.is_valid else ''}"

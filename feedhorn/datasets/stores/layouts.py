@@ -1,7 +1,6 @@
 """From the names and labels that a store holds, split by split, to datasets that share one class map."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import TypeVar
@@ -99,11 +98,6 @@ def whole_dataset(rows: Rows) -> ImageFiles:
     names, indices = _class_map({"train": rows}, [])
     labels = np.array([indices["train"].get(label, -1) for label in rows.labels], np.int64)
     return rows.files(np.ones(len(labels), bool), labels, names)
-
-
-def split_in(names: Iterable[str]) -> str | None:
-    """The split that the first word of any of these names stands for, as in `train-00000-of-00002.parquet`."""
-    return next(filter(None, (split_of(re.split(r"[-_.]", name)[0]) for name in names)), None)
 
 
 def _meaning(rows: Rows, label: Label) -> Label:

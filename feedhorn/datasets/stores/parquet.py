@@ -10,7 +10,6 @@ import os
 import struct
 import threading
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -22,14 +21,16 @@ import numpy as np
 from feedhorn.datasets.image_files import Layout
 from feedhorn.datasets.storage import cache_home, locked, scratch
 from feedhorn.datasets.stores import columns
-from feedhorn.datasets.stores.blobs import Blob, LocalBlob, kept_at
-from feedhorn.datasets.stores.layouts import Finder, Rows, by_split, make_layout, split_in
+from feedhorn.datasets.stores.blobs import Blob, LocalBlob, check_unchanged, kept_at
+from feedhorn.datasets.stores.layouts import Finder, Rows, by_split, make_layout
 from feedhorn.datasets.stores.names import below
+from feedhorn.datasets.stores.parquet_copies import make_room
 from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.datasets.stores.places import Patterns, common_folder, find_files, for_each
 from feedhorn.datasets.stores.protocol import StoreError
 from feedhorn.datasets.stores.read_ahead import ReadAhead
 from feedhorn.datasets.stores.remote import Options
+from feedhorn.datasets.stores.split_names import by_name, check_apart
 from feedhorn.text import printable
 
 if TYPE_CHECKING:
@@ -48,22 +49,20 @@ def parquet_finder(
         splits = {split: find_files(patterns, ".parquet", options) for split, patterns in by_split(files).items()}
     else:
         splits = _named_splits(find_files(files, ".parquet", options))
+    check_apart(splits)
     return partial(_layout, splits, image, label)
 
 
 def _layout(
     splits: dict[str, list[Blob]], image: str | None, label: str | None, classes: Sequence[str] | None
 ) -> Layout:
-    rows = {split: _rows(blobs, image, label, split in ("train", "val")) for split, blobs in splits.items()}
-    return make_layout(rows, classes)
+    files = {split: _files(blobs, image, label, split in ("train", "val")) for split, blobs in splits.items()}
+    make_room({file.copies: size for found in files.values() for file in found if (size := file.size_of_copies())})
+    return make_layout({split: _rows(found) for split, found in files.items()}, classes)
 
 
 def _named_splits(blobs: list[Blob]) -> dict[str, list[Blob]]:
-    """Part the files by the splits in their names or their folders', so that test images are never trained on."""
-    root = common_folder(blobs)
-    named: dict[str | None, list[Blob]] = defaultdict(list)
-    for blob in blobs:
-        named[split_in(below(root, blob.name).split("/"))].append(blob)
+    named = by_name(blobs)
     if len(named) == 1:
         return {"train": blobs}
     if None in named or "train" not in named:
@@ -75,14 +74,18 @@ def _named_splits(blobs: list[Blob]) -> dict[str, list[Blob]]:
     return {str(split): found for split, found in named.items()}
 
 
-def _rows(blobs: list[Blob], image: str | None, label: str | None, labelled: bool) -> Rows:
-    root = common_folder(blobs)
+def _files(blobs: list[Blob], image: str | None, label: str | None, labelled: bool) -> list["_File"]:
     files = for_each(lambda blob: _File(blob, image, label, labelled), blobs, any(blob.is_remote for blob in blobs))
     if other := next((file for file in files if file.columns != files[0].columns), None):
         raise ValueError(
             f"{printable(files[0].blob.name)} and {printable(other.blob.name)} differ in their columns or classes. "
             "Pass only files of one dataset."
         )
+    return files
+
+
+def _rows(files: list["_File"]) -> Rows:
+    root = common_folder(file.blob for file in files)
     names = [name for file in files for name in columns.row_names(below(root, file.blob.name) + "#", file.links())]
     labels = [label for file in files for label in file.labels]
     for file in files:
@@ -110,6 +113,11 @@ class _File:
         self._links = columns.paths_in(table, chosen).combine_chunks() if chosen.image in table.column_names else None
         self._starts = [0, *accumulate(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))]
         self._groups: dict[int, _Group] = {}
+        self.copies = kept_at("parquet", blob, self._column)
+
+    def size_of_copies(self) -> int:
+        chunks = map(self._chunk, range(len(self._starts) - 1))
+        return sum(chunk.total_uncompressed_size for chunk in chunks if not self._is_plain(chunk))
 
     def links(self) -> list[str | None]:
         return [None] * self._starts[-1] if self._links is None else list(self._links.to_pylist())
@@ -121,7 +129,9 @@ class _File:
         return bisect_right(self._starts, row) - 1
 
     def has(self, number: int) -> bool:
-        return number in self._groups
+        """Another run may have deleted a copy, to make room for its own."""
+        group = self._groups.get(number)
+        return group is not None and (group.blob is self.blob or group.blob.is_unchanged())
 
     def load(self, number: int) -> None:
         self._groups[number] = self._found_in_place(number) or self._copied(number)
@@ -150,12 +160,17 @@ class _File:
                 images = batch.column(0)
                 yield from (images.flatten()[0] if self.columns.has_paths else images).to_pylist()
 
-    def _found_in_place(self, number: int) -> _Group | None:
+    def _chunk(self, number: int) -> "pq.ColumnChunkMetaData":
         assert self._metadata is not None
-        chunk = self._metadata.row_group(number).column(self._leaf)
-        if not isinstance(self.blob, LocalBlob) or chunk.compression != "UNCOMPRESSED":
+        return self._metadata.row_group(number).column(self._leaf)
+
+    def _is_plain(self, chunk: "pq.ColumnChunkMetaData") -> bool:
+        return isinstance(self.blob, LocalBlob) and chunk.compression == "UNCOMPRESSED"
+
+    def _found_in_place(self, number: int) -> _Group | None:
+        if not self._is_plain(chunk := self._chunk(number)):
             return None
-        self.blob.read(0, 1)  # It must not have changed.
+        check_unchanged(self.blob)
         at = first = chunk.dictionary_page_offset or chunk.data_page_offset
         end, spans = first + chunk.total_compressed_size, []
         with self.blob.open() as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -173,7 +188,7 @@ class _File:
 
     def _copied(self, number: int) -> _Group:
         """The copy holds the images, and then their spans."""
-        target = kept_at("parquet", self.blob, self._column) / f"{number}.images"
+        target = self.copies / f"{number}.images"
         if not target.exists():
             try:
                 with locked(target), scratch(target) as folder:
@@ -192,6 +207,7 @@ class _File:
         with open(path, "wb") as stream:
             spans = [(stream.tell(), -1 if data is None else stream.write(data)) for data in self._contents(number)]
             stream.write(np.array(spans, "<i8").tobytes())
+        check_unchanged(self.blob)
 
 
 class _Files(ReadAhead):

@@ -48,8 +48,8 @@ class Remote:
         self.name = public(url).rstrip("/")
         self._opened = PerProcess[tuple[Any, str]]()
 
-    def info(self) -> Info:
-        return self._attempt(self.name, lambda system, path: dict(system.info(path)))
+    def info(self, below: str = "") -> Info:
+        return self._attempt(_joined(self.name, below), lambda system, path: dict(system.info(_joined(path, below))))
 
     def files(self) -> dict[str, Info]:
         """Return every file below this folder, by relative path."""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,17 +13,18 @@ from typing import IO
 
 from feedhorn.datasets.image_files import Layout
 from feedhorn.datasets.storage import is_writable, locked, scratch
-from feedhorn.datasets.stores.blobs import Blob, kept_at
+from feedhorn.datasets.stores.blobs import Blob, LocalBlob, changed, kept_at
 from feedhorn.datasets.stores.layouts import Finder, Label, Rows, by_split, make_layout
 from feedhorn.datasets.stores.names import Names, below
 from feedhorn.datasets.stores.places import Patterns, common_folder, find_files, for_each
 from feedhorn.datasets.stores.read_ahead import ReadAhead
 from feedhorn.datasets.stores.remote import Options
+from feedhorn.datasets.stores.split_names import by_name, check_apart
 from feedhorn.datasets.stores.tars import Member, NotInPlace, members
 from feedhorn.datasets.walk import IMAGE_SUFFIXES
 from feedhorn.text import printable
 
-_FORMAT = 1
+_FORMAT = 2
 # The key runs to the first dot of the file's own name. Hidden files and `__folders__` belong to no sample.
 _SAMPLE = re.compile(r"(?!__[^/]*__(?:/|$)|__MACOSX/)((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
@@ -36,8 +38,20 @@ def shard_finder(
     shards: Mapping[str, Patterns | None], image: str | None, label: str | None, options: Options
 ) -> Finder:
     """The shards are chosen now, so that a pattern cannot come to mean others."""
-    found = {split: find_files(given, ".tar", options) for split, given in shards.items() if given is not None}
-    return partial(_layout, by_split(found), image, label)
+    found = by_split({split: _shards(given, split, options) for split, given in shards.items() if given is not None})
+    check_apart(found)
+    return partial(_layout, found, image, label)
+
+
+def _shards(given: Patterns, split: str, options: Options) -> list[Blob]:
+    blobs = find_files(given, ".tar", options)
+    if isinstance(given, str | os.PathLike) and len(named := by_name(blobs)) > 1:
+        examples = " and ".join(printable(found[0].name) for found in named.values())
+        raise ValueError(
+            f"The shards for {split} are named after different splits: {examples}. Pass each split's own, as in "
+            "from_shards('train-*.tar', 'val-*.tar'). To join them on purpose, pass a list of patterns."
+        )
+    return blobs
 
 
 def _layout(
@@ -62,6 +76,8 @@ class _Index:
     starts: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     labels: list[Label] = field(default_factory=list)
+    # A part of a remote file does not show that the file has been replaced, so each image has a CRC-32. Others have -1.
+    checksums: list[int] = field(default_factory=list)
 
 
 class _Shards(ReadAhead):
@@ -71,6 +87,7 @@ class _Shards(ReadAhead):
         self._shards = array("i", (number for number, index in enumerate(indices) for _ in index.names))
         self._starts = array("q", (start for index in indices for start in index.starts))
         self._sizes = array("q", (size for index in indices for size in index.sizes))
+        self._checksums = array("q", (checksum for index in indices for checksum in index.checksums))
 
     def _locate(self, path: str) -> tuple[Blob, int, int]:
         row = self._names.row(path)
@@ -78,7 +95,10 @@ class _Shards(ReadAhead):
 
     def fetch(self, path: str) -> bytes:
         blob, start, size = self._locate(path)
-        return blob.read(start, size)
+        content = blob.read(start, size)
+        if not isinstance(blob, LocalBlob) and zlib.crc32(content) != self._checksums[self._names.row(path)]:
+            raise changed(blob)
+        return content
 
     def remote_size(self, path: str) -> int | None:
         blob, _, size = self._locate(path)
@@ -105,6 +125,7 @@ def _index(blob: Blob, image: str | None, label: str | None) -> _Index:
 def _read_index(blob: Blob, image: str | None, label: str | None) -> _Index:
     # A sample's images, and the content of whichever members may hold its label.
     samples: dict[str, tuple[dict[str, Member], dict[str, bytes]]] = {}
+    checksums: dict[int, int] = {}
     holders = {"json", *(_USUAL_LABELS if label is None else [label.lower()])}
     try:
         with blob.open_whole() as stream:
@@ -115,6 +136,9 @@ def _read_index(blob: Blob, image: str | None, label: str | None) -> _Index:
                         raise ValueError(f"{printable(blob.name)} holds {member.name!r} twice. Give each its own key.")
                     if extension in holders:
                         texts[extension] = _content(stream, member)
+                    elif not isinstance(blob, LocalBlob):
+                        stream.seek(member.start)
+                        checksums[member.start] = zlib.crc32(stream.read(member.size))
     except NotInPlace as error:
         raise ValueError(
             f"{printable(blob.name)} cannot be read in any order, because {error}. Use plain .tar shards."
@@ -129,6 +153,7 @@ def _read_index(blob: Blob, image: str | None, label: str | None) -> _Index:
         index.names.append(name)
         index.starts.append(start)
         index.sizes.append(size)
+        index.checksums.append(checksums.get(start, -1))
     return index
 
 

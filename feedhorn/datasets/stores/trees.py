@@ -10,7 +10,7 @@ import numpy as np
 
 from feedhorn.datasets.archives import Tally, size_limit
 from feedhorn.datasets.decode import UnreadableImageError
-from feedhorn.datasets.stores.blobs import Blob
+from feedhorn.datasets.stores.blobs import Blob, check_unchanged
 from feedhorn.datasets.stores.names import Folders, below, short_hash
 from feedhorn.datasets.stores.protocol import Tree
 from feedhorn.datasets.stores.read_ahead import ReadAhead
@@ -124,4 +124,5 @@ class Zip(_Archive):
                 return content
         except (struct.error, zlib.error):
             pass
+        check_unchanged(self._blob)
         raise UnreadableImageError(path, "the zip is damaged there")
