@@ -157,3 +157,9 @@ def test_the_disk_cache_tells_apart_datasets_with_one_fingerprint(photos):
             .map(lambda row: {"image": row["image"] | {"path": None}}, new_fingerprint="same")
         )
         assert_holds(ImageFolderDataModule.from_huggingface(dataset, **plainly(cache="disk")).train_dataloader(), part)
+
+
+@pytest.mark.parametrize("make", [from_huggingface, VisionDataModule.from_datasets])
+def test_a_split_of_unknown_purpose_is_not_dropped(make, photos):
+    with pytest.raises(ValueError, match=r"not clear what the split 'dev' is for"):
+        make(datasets.DatasetDict(train=huggingface(photos[::2]), dev=huggingface(photos[1::2])))

@@ -11,7 +11,7 @@ from feedhorn.datasets.class_labels import index_classes, tidy
 from feedhorn.datasets.image_files import ImageFiles, Layout, class_names
 from feedhorn.datasets.paths import PathList, composed
 from feedhorn.datasets.stores.protocol import ByteStore
-from feedhorn.datasets.walk import log, split_of
+from feedhorn.datasets.walk import split_of
 from feedhorn.text import printable
 
 T = TypeVar("T")
@@ -45,13 +45,16 @@ class Rows:
 
 
 def by_split(parts: Mapping[str, T]) -> dict[str, T]:
-    """Rename splits such as "validation" to ours. Other splits are left out."""
+    """Rename splits such as "validation" to ours."""
     found: dict[str, T] = {}
     for name, part in parts.items():
         split = "predict" if name == "predict" else split_of(str(name))
         if split is None:
-            log.warning("%s is not a train, validation, test or predict split, so it is left out.", printable(name))
-        elif found.setdefault(split, part) is not part:
+            raise ValueError(
+                f"It is not clear what the split {name!r} is for. Pass a dict of those that you want, with keys from "
+                f"'train', 'val', 'test' and 'predict', such as {{'train': data['train'], 'val': data[{name!r}]}}."
+            )
+        if found.setdefault(split, part) is not part:
             raise ValueError(f"Two of the splits {list(parts)} are both for {split!r}. Keep one.")
     if "train" not in found:
         raise ValueError(f"None of the splits {list(parts)} is 'train'. Pass a dict such as {{'train': ...}}.")
