@@ -82,9 +82,10 @@ def split_indices(
 
 
 def _commonest(labels: Ints, unit_of: Ints) -> Ints:
-    pairs, counts = np.unique(np.stack([unit_of, labels], axis=1), axis=0, return_counts=True)
-    ranked = pairs[np.lexsort((-counts, pairs[:, 0]))]
-    return ranked[np.unique(ranked[:, 0], return_index=True)[1], 1]
+    kinds, kind_of = np.unique(labels, return_inverse=True)
+    pairs, counts = np.unique(unit_of * len(kinds) + kind_of, return_counts=True)  # Far quicker than rows of two.
+    units, found = np.divmod(pairs[np.lexsort((-counts, pairs // len(kinds)))], len(kinds))
+    return kinds[found[np.unique(units, return_index=True)[1]]]
 
 
 def _place_in_class(labels: Ints, sizes: Ints) -> np.ndarray:
