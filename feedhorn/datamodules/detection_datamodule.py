@@ -33,7 +33,7 @@ class DetectionDataModule(SceneDataModule):
         format: "coco", "voc" or "yolo", where the folder holds more than one.
         orientation: Whether photos with an EXIF orientation were annotated "upright" or as "stored", where the sizes
             cannot tell.
-        check_sizes: False takes the boxes as they are, whatever sizes the annotations give the images.
+        check_sizes: False takes the boxes as they are, even if they or the stated sizes do not fit the images.
         stratify: Whether each split holds the classes in proportion. An image counts for its rarest class.
     """
 
@@ -76,7 +76,9 @@ class DetectionDataModule(SceneDataModule):
         return state | {"targets": {"category_ids": list(getattr(files, "category_ids", ()))}}
 
     def _scan(self, classes: Sequence[str] | None, **_: Any) -> Layout:
-        return scan_boxes(self._root(), classes, self.format, self.orientation, self.check_sizes)
+        return scan_boxes(
+            self._root(), classes, self.format, self.orientation, self.check_sizes, self.on_error != "raise"
+        )
 
     def _adapter(self, files: DetectionFiles) -> Callable[[Transform], Joint]:
         return with_boxes

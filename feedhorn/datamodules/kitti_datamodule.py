@@ -58,4 +58,4 @@ class KittiDataModule(SegmentationDataModule):
         return list(vars(self)["classes"] or super()._class_names())
 
     def _pairs(self) -> Pairs:
-        return kitti_pairs(self._root())
+        return kitti_pairs(self._root(), self.on_error != "raise")

@@ -99,7 +99,7 @@ class SegmentationDataModule(SceneDataModule):
         return super().state_dict() | {"targets": {"ignore_index": self._pad_masks_with}}
 
     def _pairs(self) -> Pairs:
-        return self._listed or find_masks(self._root(), self.image_dir, self.mask_dir)
+        return self._listed or find_masks(self._root(), self.image_dir, self.mask_dir, self.on_error != "raise")
 
     def _scan(self, classes: Sequence[str] | None, **_: Any) -> Layout:
         return mask_layout(self._pairs(), classes, int(self.ignore_index), self.mask_values, self.orientation)

@@ -19,8 +19,8 @@ VALID_LABELS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31
 IGNORE_INDEX = 250
 
 
-def kitti_pairs(data_dir: StrPath) -> Pairs:
-    return find_masks(data_dir, "training/image_2", "training/semantic")
+def kitti_pairs(data_dir: StrPath, skip_orphans: bool = False) -> Pairs:
+    return find_masks(data_dir, "training/image_2", "training/semantic", skip_orphans)
 
 
 def kitti_values(valid_labels: Sequence[int], ignore_index: int) -> dict[int, int]:

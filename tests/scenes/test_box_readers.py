@@ -6,6 +6,7 @@ from PIL import Image, ImageOps
 from pycocotools.coco import COCO
 from torchvision import datasets
 
+from feedhorn.datamodules import DetectionDataModule
 from feedhorn.datasets.annotations import AnnotationError, scan_boxes
 from tests.scenes.helpers import (
     NAMES,
@@ -144,6 +145,7 @@ def test_real_yolo(real_data):
         (lambda d: d["annotations"][1].update(bbox=[9, 2, -3, 4]), "negative size"),
         (lambda d: d["annotations"][1].update(bbox=[None, 2, 3, 4]), "no number"),
         (lambda d: d["images"][1].update(id=100), "defined twice"),
+        (lambda d: d["images"].append({**d["images"][1], "id": 9}), "v01.png is listed twice"),
         (lambda d: d["images"][1].update(width=999), "999x.*v01.png"),
         (lambda d: d["categories"][0].update(name="cow"), "class 'cow'"),
         (lambda d: d.pop("categories"), "'categories' is missing"),
@@ -239,3 +241,54 @@ def test_a_half_turn_alone_needs_telling(tmp_path):
         scan_boxes(tmp_path)
     assert np.array_equal(scan_boxes(tmp_path, orientation="stored").train[0][0], seen)
     assert np.array_equal(scan_boxes(tmp_path, orientation="upright").train[0][0], seen[::-1, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("write", "image"),
+    [(roboflow_voc, "valid/v01.png"), (bare_yolo, "images/val/v01.png"), (roboflow_yolo, "valid/images/v01.png")],
+)
+def test_an_annotation_with_no_image_is_an_error_until_it_is_skipped(tmp_path, write, image):
+    write(tmp_path)
+    (tmp_path / image).unlink()
+    save((tmp_path / image).with_name("README.txt"), "2 people drew these.")
+    dm = DetectionDataModule(tmp_path)
+    with pytest.raises(AnnotationError, match=r'v01\.(xml|txt): no image .*\(1 file.*on_error="skip"'):
+        dm.setup()
+    dm.on_error = "skip"
+    assert dm.paths("val") == [str((tmp_path / image).with_name(name)) for name in ("v00.png", "v02.png")]
+
+
+def test_a_voc_list_need_not_name_every_file(tmp_path, caplog):
+    write_voc(tmp_path / "JPEGImages", tmp_path / "Annotations", TRAIN)
+    save(tmp_path / "ImageSets/Main/train.txt", "s00\ns01")
+    assert_boxes(scan_boxes(tmp_path).train, TRAIN[:2])
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(("shape", "points"), [([2, 2], " .9 .9 .1 .1"), ([2, 3], " .9 .9 2 0 0 0")])
+def test_yolo_keypoints_are_not_taken_for_a_polygon(tmp_path, shape, points):
+    write_yolo(tmp_path / "images", tmp_path / "labels", TRAIN)
+    for path in (tmp_path / "labels").iterdir():
+        save(path, path.read_text().replace("\n", points + "\n") + points)
+    save(tmp_path / "data.yaml", f"train: images\nkpt_shape: {shape}\nnames: {NAMES}")
+    assert_boxes(scan_boxes(tmp_path).train, TRAIN)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x, y, w, h: [x / 72, y / 72, w / 72, h / 72], "fractions"),
+        (lambda x, y, w, h: [x, y, x + w, y + h], "right and bottom"),
+    ],
+)
+def test_coco_boxes_in_another_formats_terms_are_refused(tmp_path, change, message):
+    write_coco(tmp_path, "train", TRAIN, lambda d: [one.update(bbox=change(*one["bbox"])) for one in d["annotations"]])
+    with pytest.raises(AnnotationError, match=f"instances_train2017.json: .*{message}"):
+        scan_boxes(tmp_path)
+    assert len(scan_boxes(tmp_path, check_sizes=False).train) == len(TRAIN)
+
+
+def test_coco_as_cvat_exports_it(tmp_path):
+    write_images(tmp_path / "images/default", TRAIN)
+    save(tmp_path / "annotations/instances_default.json", json.dumps(coco_document(TRAIN)))
+    assert_boxes(scan_boxes(tmp_path).train, TRAIN)

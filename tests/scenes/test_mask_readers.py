@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 from torchvision import datasets
 
+from feedhorn.datamodules import SegmentationDataModule
 from feedhorn.datasets import UnreadableImageError
 from feedhorn.datasets.annotations import AnnotationError, find_masks, mask_files, mask_layout
 from tests.scenes.helpers import COLOURS, NAMES, assert_masks, save, scenes, write_images, write_masks
@@ -149,3 +150,20 @@ def test_real_masks(real_data, tmp_path):
         assert np.array_equal(ours[0], theirs[0]) and np.array_equal(ours[1], theirs[1])
     camvid = scan(real_data / "scenes/camvid", ignore_index=11)
     assert (len(camvid.train), len(camvid.val), len(camvid.classes)) == (32, 8, 11)
+
+
+def test_a_mask_with_no_image_is_an_error_until_it_is_skipped(tmp_path):
+    write_masks(tmp_path / "images", tmp_path / "masks", scenes(3))
+    (tmp_path / "images/s01.png").unlink()
+    with pytest.raises(AnnotationError, match=r's01\.png: no image .*on_error="skip"'):
+        SegmentationDataModule(tmp_path).setup()
+    kept = SegmentationDataModule(tmp_path, val_split=0, on_error="skip").paths("train")
+    assert kept == [str(tmp_path / "images" / name) for name in ("s00.png", "s02.png")]
+
+
+def test_lists_that_sort_differently_are_refused(tmp_path):
+    images = [save(tmp_path / f"photo_{number}.png", TRAIN[0].pixels) for number in (1, 2, 10)]
+    masks = [save(tmp_path / f"truth_{number}_mask.png", TRAIN[0].mask) for number in (1, 2, 10)]
+    assert SegmentationDataModule.from_files(images, masks, val_split=0).paths("train") == list(map(str, images))
+    with pytest.raises(AnnotationError, match=r"truth_10_mask\.png: it is given for .*photo_1\.png"):
+        SegmentationDataModule.from_files(sorted(images), sorted(masks))

@@ -170,7 +170,7 @@ def test_splits_from_one_folder(masks_dir):
     dm.setup()
     rows = [one.indices for one in (dm.dataset_train, dm.dataset_val, dm.dataset_test)]
     assert list(map(len, rows)) == [9, 3, 3] and sorted(row for part in rows for row in part) == list(range(15))
-    with pytest.raises(ValueError, match="Sort both lists"):
+    with pytest.raises(ValueError, match="another image's name"):
         SegmentationDataModule.from_files(images, masks[::-1])
 
 

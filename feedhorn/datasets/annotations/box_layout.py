@@ -13,7 +13,15 @@ from feedhorn.datasets.annotations.box_table import BoxTable, Ints
 from feedhorn.datasets.annotations.coco import find_coco, read_coco
 from feedhorn.datasets.annotations.errors import fault
 from feedhorn.datasets.annotations.orientation import frames_by_split, upright_frames
-from feedhorn.datasets.annotations.pairing import IMAGE_FOLDERS, by_split, check_apart, child, files_in, inside_wrappers
+from feedhorn.datasets.annotations.pairing import (
+    IMAGE_FOLDERS,
+    by_split,
+    check_apart,
+    check_orphans,
+    child,
+    files_in,
+    inside_wrappers,
+)
 from feedhorn.datasets.annotations.scene_files import DetectionFiles
 from feedhorn.datasets.annotations.voc import find_voc, read_voc
 from feedhorn.datasets.annotations.yolo import Yolo, describe_yolo, find_yolo, read_yolo
@@ -38,10 +46,11 @@ def scan_boxes(
     format: str | None = None,
     orientation: str | None = None,
     check_sizes: bool = True,
+    skip_orphans: bool = False,
 ) -> Layout:
     """Read the annotations in a folder, in an archive, or of one YOLO YAML file, and each image's header."""
     chosen = None if classes is None else with_background(classes)[1:]
-    format, tables = _read(root, format, chosen)
+    format, tables = _read(root, format, chosen, skip_orphans)
     check_apart({split: table.paths for split, table in tables.items()})
     if "train" not in tables or not len(tables["train"].labels):
         raise fault(root, f"there are no training boxes in {format.upper()}'s format. {_EXPECTED}")
@@ -60,13 +69,15 @@ def scan_boxes(
         if table.image_ids is None:
             table = replace(table, image_ids=first_id + np.arange(len(table.paths)))
         first_id += len(table.paths)
+        if check_sizes and format != "yolo" and len(table.labels):
+            _check_units(table, frames[split].sizes, format == "coco")
         splits[split] = DetectionFiles(_within(table, frames[split].sizes, format == "yolo", account), frames[split])
     return Layout(list(tables["train"].names), **splits, account=account)
 
 
-def _read(root: StrPath, format: str | None, chosen: list[str] | None) -> tuple[str, Tables]:
+def _read(root: StrPath, format: str | None, chosen: list[str] | None, skip_orphans: bool) -> tuple[str, Tables]:
     if os.fspath(root).lower().endswith((".yaml", ".yml")) and format in (None, "yolo"):
-        return "yolo", _read_yolo(describe_yolo(str(absolute(root))), chosen)
+        return "yolo", _read_yolo(describe_yolo(str(absolute(root))), chosen, skip_orphans)
     top = Folder(open_folder(root, _EXPECTED))
     home, found = inside_wrappers(top, partial(_find, format)) or (top, {})
     if not found:
@@ -74,9 +85,10 @@ def _read(root: StrPath, format: str | None, chosen: list[str] | None) -> tuple[
     if len(found) > 1:
         raise fault(home.path, f"it is annotated as {' and as '.join(found)}. Pass format={next(iter(found))!r}, say.")
     if "yolo" in found:
-        return "yolo", _read_yolo(found["yolo"], chosen)
+        return "yolo", _read_yolo(found["yolo"], chosen, skip_orphans)
     if "voc" in found:
-        splits = _with_predict(found["voc"])
+        check_orphans(found["voc"].orphans, skip_orphans)
+        splits = _with_predict(found["voc"].splits)
         return "voc", {
             split: _bare(pairs) if split == "predict" else read_voc(pairs) for split, pairs in splits.items()
         }
@@ -110,7 +122,8 @@ def without_boxes(images: Sequence[str], classes: Sequence[str], category_ids: S
     return DetectionFiles(table, upright_frames(images))
 
 
-def _read_yolo(found: Yolo, chosen: list[str] | None) -> Tables:
+def _read_yolo(found: Yolo, chosen: list[str] | None, skip_orphans: bool) -> Tables:
+    check_orphans(found.orphans(), skip_orphans)
     splits = _with_predict(found.splits)
     for split in ("val", "test"):
         if split in splits and splits[split] in [splits[other] for other in splits if other != split]:
@@ -119,7 +132,7 @@ def _read_yolo(found: Yolo, chosen: list[str] | None) -> Tables:
     if "val" in splits and not any(splits["val"].values()):
         raise fault(next(iter(splits["val"])), "no validation image has a label file. Expected labels/ beside images/.")
     names = found.names or (None if chosen is None else dict(enumerate(chosen)))
-    tables = {split: read_yolo(pairs, names) for split, pairs in splits.items()}
+    tables = {split: read_yolo(pairs, names, found.keypoints) for split, pairs in splits.items()}
     if names is None:
         ids = range(1 + max((int(table.labels.max(initial=0)) for table in tables.values()), default=0))
         return {split: replace(one, names=list(map(str, ids)), category_ids=ids) for split, one in tables.items()}
@@ -162,6 +175,20 @@ def _one_class_list(tables: Tables, chosen: list[str] | None) -> Tables:
         category_ids = [-1, *(ids.get(name, places[name]) for name in names)]
         result[split] = replace(table, labels=labels, names=[BACKGROUND, *names], category_ids=category_ids)
     return {split: table.only(table.labels > 0) for split, table in result.items()}
+
+
+def _check_units(table: BoxTable, sizes: Ints, from_sides: bool) -> None:
+    """Refuse a split whose boxes are all in another format's terms, as a home-made converter leaves them."""
+    limits, starts, ends = sizes[table.owners, ::-1], table.corners[:, :2], table.corners[:, 2:]
+    known, sides = limits.all(axis=1), ends - starts
+    beyond = known & (ends > limits + 2).any(axis=1)
+    if (ends <= 2).all() and (sides > 0).any():
+        cause = "are fractions of their images' sides, and must be in pixels"
+    elif from_sides and beyond.mean() > 0.25 and ((starts <= sides) & (sides <= limits + 2))[known].all():
+        cause = "fit their images only as left, top, right and bottom, and must be left, top, width and height"
+    else:
+        return
+    raise fault(table.place(0)[0], f"the boxes {cause}. Convert them, or pass check_sizes=False if they are right.")
 
 
 def _within(table: BoxTable, sizes: Ints, fractions: bool, account: Account) -> BoxTable:

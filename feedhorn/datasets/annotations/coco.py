@@ -38,7 +38,12 @@ def find_coco(top: Folder) -> dict[str, tuple[str, str]]:
         if split is None or split in found:
             rival = "names no split" if split is None else f"is for the same split as {found[split][0]}"
             raise fault(path, f"this file {rival}. Keep one for each, such as annotations/instances_train.json.")
-        found[split] = path, (home if inside else _images_of(top, word)).path
+        images = home if inside else _images_of(top, word)
+        # CVAT names the images' folder in the file's name, as in instances_default.json.
+        found[split] = (
+            path,
+            (images if word else next((one for one in images.folders if one.name in words[1:-1]), images)).path,
+        )
     return found
 
 
@@ -75,8 +80,12 @@ def _table(document: Any, path: str, image_dir: str) -> BoxTable:
     order = np.argsort(owners, kind="stable")
     boxes = _boxes(path, notes)[order]
     boxes[:, 2:] += boxes[:, :2]
+    names = [image["file_name"].replace("\\", "/") for image in images]
+    if len(set(names)) < len(names):
+        twice = Counter(names).most_common(1)[0][0]
+        raise fault(path, f"{twice} is listed twice among the images. Keep one entry, and give it all the boxes.")
     return BoxTable(
-        _paths(image_dir, [image["file_name"].replace("\\", "/") for image in images]),
+        _paths(image_dir, names),
         [path],
         np.array([(one.get("height") or 0, one.get("width") or 0) for one in images], np.int64).reshape(-1, 2),
         np.searchsorted(owners[order], np.arange(len(images) + 1)),

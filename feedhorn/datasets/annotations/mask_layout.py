@@ -19,6 +19,7 @@ from feedhorn.datasets.annotations.pairing import (
     IMAGE_FOLDERS,
     by_stem,
     check_apart,
+    check_orphans,
     files_in,
     images_by_split,
     inside_wrappers,
@@ -29,7 +30,7 @@ from feedhorn.datasets.annotations.scene_files import SegmentationFiles
 from feedhorn.datasets.image_files import Layout
 from feedhorn.datasets.paths import PathList
 from feedhorn.datasets.storage import StrPath
-from feedhorn.datasets.walk import Folder, log, open_folder
+from feedhorn.datasets.walk import Folder, open_folder
 from feedhorn.text import printable
 
 _MASK_FOLDERS = (
@@ -44,10 +45,12 @@ _EXPECTED = (
 Pairs = dict[str, tuple[Sequence[str], Sequence[str]]]
 
 
-def find_masks(root: StrPath, image_dir: StrPath | None = None, mask_dir: StrPath | None = None) -> Pairs:
+def find_masks(
+    root: StrPath, image_dir: StrPath | None = None, mask_dir: StrPath | None = None, skip_orphans: bool = False
+) -> Pairs:
     """Match images and masks by name. No file is opened."""
     top = Folder(open_folder(root, _EXPECTED))
-    if not (found := inside_wrappers(top, partial(_pairs, image_dir, mask_dir))):
+    if not (found := inside_wrappers(top, partial(_pairs, image_dir, mask_dir, skip_orphans))):
         named = "".join(
             f" {name} is {given}." for name, given in [("image_dir", image_dir), ("mask_dir", mask_dir)] if given
         )
@@ -62,19 +65,32 @@ def listed_pairs(images: Iterable[StrPath], masks: Iterable[StrPath | None]) -> 
         raise ValueError(f"Give one mask for each image; got {len(paths)} images and {len(found)} masks.")
     pairs = [(str(image), str(mask)) for image, mask in zip(paths, found, strict=True) if mask]
     # Two folders that were listed and not sorted pair every image with another's mask, and nothing else would show it.
-    stems = [[os.path.splitext(os.path.basename(path))[0] for path in pair] for pair in pairs]
-    names = {image for image, _ in stems}
-    for (image, mask), (image_stem, mask_stem) in zip(pairs, stems, strict=True):
+    stems = [[os.path.splitext(os.path.basename(path))[0] for path in side] for side in zip(*pairs, strict=True)]
+    # So do two sorted lists, since 1.jpg comes before 10.jpg, and 1_mask.png after 10_mask.png.
+    cores = list(map(_without_affixes, stems))
+    stems = cores if sorted(cores[0]) == sorted(cores[1]) else stems
+    names = set(stems[0])
+    for (image, mask), image_stem, mask_stem in zip(pairs, *stems, strict=True):
         if not os.path.lexists(mask):
             raise fault(mask, f"this mask of {image} does not exist. Add it, or take the pair out.")
         if mask_stem != image_stem and mask_stem in names:
-            raise fault(mask, f"it is given for {image}, but has another image's name. Sort both lists alike.")
+            raise fault(
+                mask, f"it is given for {image}, but has another image's name. Make each mask's path from its image's."
+            )
     bare = [str(image) for image, mask in zip(paths, found, strict=True) if not mask]
     train = [image for image, _ in pairs], [mask for _, mask in pairs]
     return {"train": train, "predict": (bare, [])} if bare else {"train": train}
 
 
-def _pairs(image_dir: StrPath | None, mask_dir: StrPath | None, top: Folder) -> Pairs:
+def _without_affixes(names: list[str]) -> list[str]:
+    """Less the start and the end that they all share."""
+    for _ in range(2):
+        shared = len(os.path.commonprefix(names))  # noqa: RUF071 - these are names, not paths
+        names = [name[shared:][::-1] for name in names]
+    return names
+
+
+def _pairs(image_dir: StrPath | None, mask_dir: StrPath | None, skip_orphans: bool, top: Folder) -> Pairs:
     image_names = IMAGE_FOLDERS if image_dir is None else [os.path.expanduser(image_dir)]
     folders = paired_folders(top, image_names, _MASK_FOLDERS if mask_dir is None else [os.path.expanduser(mask_dir)])
     if "train" not in folders or not (folders["train"][1] or (folders["train"][0].images and mask_dir is None)):
@@ -101,10 +117,8 @@ def _pairs(image_dir: StrPath | None, mask_dir: StrPath | None, top: Folder) -> 
                 f"{len(images)} images have none). Add it, remove the image, or list the pairs with from_files.",
             )
         found[split] = list(images.values()), [masks.pop(stem + suffix) for stem in images]
-        if masks and not listed_splits(home, "Segmentation"):
-            log.warning(
-                "%d mask(s) have no image and are left out: see %s.", len(masks), printable(min(masks.values()))
-            )
+        if not listed_splits(home, "Segmentation"):
+            check_orphans(sorted(masks.values()), skip_orphans)
     return found
 
 

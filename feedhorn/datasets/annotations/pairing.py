@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from feedhorn.datasets.annotations.errors import fault, read_lines
 from feedhorn.datasets.paths import composed
-from feedhorn.datasets.walk import IMAGE_SUFFIXES, Folder, split_of
+from feedhorn.datasets.walk import IMAGE_SUFFIXES, Folder, log, split_of
+from feedhorn.text import printable
 
 T = TypeVar("T")
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "img_dir", "photos")
@@ -108,6 +109,18 @@ def images_by_split(folders: dict[str, Folders], task: str) -> dict[str, dict[st
         split: {stem: images.get(stem) or os.path.normpath(os.path.join(home, f"{stem}.jpg")) for stem in stems}
         for split, stems in lists.items()
     }
+
+
+def check_orphans(annotations: Sequence[str], skip: bool) -> None:
+    """Refuse annotations that have no image, since a download may have broken off, or the names may not match."""
+    if annotations and not skip:
+        raise fault(
+            annotations[0],
+            f"no image has this file's name ({len(annotations)} file(s) in all). Add the image or correct the name, "
+            'or pass on_error="skip" to leave such files out.',
+        )
+    if annotations:
+        log.warning("Left out %d annotation file(s) with no image: %s", len(annotations), printable(annotations[0]))
 
 
 def check_apart(splits: dict[str, Iterable[str]]) -> None:

@@ -1,6 +1,7 @@
 """Pascal VOC's XML files, one for each image."""
 
 import os
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from feedhorn.datasets.annotations.box_table import BoxTable
@@ -10,11 +11,11 @@ from feedhorn.datasets.annotations.pairing import (
     by_stem,
     files_in,
     images_by_split,
+    listed_splits,
     paired_folders,
 )
 from feedhorn.datasets.paths import composed
-from feedhorn.datasets.walk import Folder, log
-from feedhorn.text import printable
+from feedhorn.datasets.walk import Folder
 
 _FOLDERS = ("annotations", "annotation", "xmls", "xml", "labels")
 _TRUTHS = {"false": 0, "unspecified": 0, "true": 1}
@@ -22,24 +23,28 @@ _TRUTHS = {"false": 0, "unspecified": 0, "true": 1}
 Pairs = dict[str, str | None]
 
 
-def find_voc(top: Folder) -> dict[str, Pairs]:
+class Voc(NamedTuple):
+    splits: dict[str, Pairs]
+    orphans: list[str]  # XML files with no image.
+
+
+def find_voc(top: Folder) -> Voc | None:
     """Files are matched by name, since the `filename` inside them is often wrong."""
     folders = paired_folders(top, IMAGE_FOLDERS, _FOLDERS)
     if "train" not in folders or not (folders["train"][1] or folders["train"][0].images):
-        return {}
+        return None
     homes = {split: notes or images for split, (images, notes) in folders.items()}
     notes = {split: by_stem(home, files_in(home, ".xml")) for split, home in homes.items()}
     if not notes["train"]:
-        return {}
-    splits = images_by_split(folders, "Main")
-    if splits.keys() == notes.keys():
-        for split, found in notes.items():
-            if spare := [path for stem, path in found.items() if stem not in splits[split]]:
-                log.warning("%d XML file(s) have no image and are left out: see %s.", len(spare), printable(spare[0]))
-    return {
+        return None
+    splits = {
         split: {path: notes.get(split, notes["train"]).get(stem) for stem, path in images.items()}
-        for split, images in splits.items()
+        for split, images in images_by_split(folders, "Main").items()
     }
+    if listed_splits(folders["train"][0], "Main"):  # Lists need not name every file.
+        return Voc(splits, [])
+    used = {path for pairs in splits.values() for path in pairs.values()}
+    return Voc(splits, [path for found in notes.values() for path in found.values() if path not in used])
 
 
 def read_voc(pairs: Pairs) -> BoxTable:

@@ -1,6 +1,7 @@
 """YOLO's text files, one for each image, and the YAML file that describes them."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -18,11 +19,27 @@ from feedhorn.text import printable
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 # Rounding and careless tools overshoot a little. Anything further is in pixels or in per cent.
 _REACH = 1.5
+_ROW = re.compile(r"\s*[\d.]+[ \t]+[-\d.]")
 
 
 class Yolo(NamedTuple):
     splits: dict[str, dict[str, str | None]]  # Each split's images, each with its label file if it has one.
     names: dict[int, str] | None
+    folders: list[str]  # The image folders that are used whole, and not through a list.
+    keypoints: int = 0  # How many numbers follow each box in a pose dataset.
+
+    def orphans(self) -> list[str]:
+        """The label files with no image. Under another name, that image would pass for one with no object."""
+        # Some file systems find a name in any case of letters.
+        used = {composed(label).lower() for pairs in self.splits.values() for label in pairs.values() if label}
+        homes = {home for folder in self.folders for home in _label_homes(folder) if os.path.isdir(home)}
+        found = {path for home in homes for path in files_in(Folder(home), ".txt")}
+        return sorted(path for path in found if composed(path).lower() not in used and _holds_rows(path))
+
+
+def _holds_rows(path: str) -> bool:
+    with open(path, encoding="utf-8-sig", errors="ignore") as file:
+        return bool(_ROW.match(file.read(64).replace("\0", "")))
 
 
 def find_yolo(top: Folder) -> Yolo | None:
@@ -33,16 +50,18 @@ def find_yolo(top: Folder) -> Yolo | None:
     if described:
         return describe_yolo(*described)
     found = _in_folders(top)
-    homes = [top.path, *{os.path.dirname(label) for label in found.get("train", {}).values() if label}]
+    homes = [top.path, *{os.path.dirname(label) for label in found.splits.get("train", {}).values() if label}]
     lists = [path for home in homes for name in _NAME_LISTS if os.path.isfile(path := os.path.join(home, name))]
-    return Yolo(found, dict(enumerate(read_lines(lists[0]))) if lists else None) if len(homes) > 1 else None
+    return found._replace(names=dict(enumerate(read_lines(lists[0]))) if lists else None) if len(homes) > 1 else None
 
 
-def _in_folders(top: Folder) -> dict[str, dict[str, str | None]]:
+def _in_folders(top: Folder) -> Yolo:
     folders = paired_folders(top, IMAGE_FOLDERS, ["labels"])
     if not any(labels or any(name.endswith(".txt") for name in one.others) for one, labels in folders.values()):
-        return {}
-    return {split: _labelled(list(files_in(one))) for split, (one, labels) in folders.items() if labels or one.images}
+        return Yolo({}, None, [])
+    used = {split: one for split, (one, labels) in folders.items() if labels or one.images}
+    splits = {split: _labelled(list(files_in(one))) for split, one in used.items()}
+    return Yolo(splits, None, [one.path for one in used.values()])
 
 
 def _yaml(path: str) -> Any:
@@ -62,17 +81,21 @@ def describe_yolo(path: str) -> Yolo:
             raise TypeError("names must be a list or a dict")
         names = {int(key): name for key, name in names.items()} if isinstance(names, dict) else dict(enumerate(names))
         splits: dict[str, dict[str, str | None]] = {}
+        folders: list[str] = []
         for key, entries in config.items():
             if (split := split_name(key)) and entries not in ("", "null", "~"):
                 places = [entries] if isinstance(entries, str) else entries
                 found = [_resolve(home, config.get("path", ""), entry) for entry in places]
                 if all(found):
                     splits[split] = _labelled([image for place in found for image in _images(place, home)])
+                    folders += filter(os.path.isdir, found)
                 elif split == "test":  # Roboflow names a test folder even where it exports none.
                     log.warning("%s names the test split %s, which is not there.", printable(path), printable(entries))
                 else:
                     raise fault(path, f"{key} is {entries!r}, which is not there. Correct it, or `path`.")
-        return Yolo(splits or _in_folders(Folder(home)), {key: composed(names[key]) for key in sorted(names)})
+        points, columns = map(int, config.get("kpt_shape") or (0, 0))
+        dataset = Yolo(splits, None, folders) if splits else _in_folders(Folder(home))
+        return dataset._replace(names={key: composed(names[key]) for key in sorted(names)}, keypoints=points * columns)
 
 
 def _resolve(home: str, root: str, entry: str) -> str:
@@ -89,13 +112,15 @@ def _images(place: str, home: str) -> list[str]:
     return [_resolve(home, folder, line) or os.path.normpath(os.path.join(folder, line)) for line in read_lines(place)]
 
 
-def _labelled(images: list[str]) -> dict[str, str | None]:
+def _label_homes(folder: str) -> list[str]:
     """A label file is where the last `images` of the path becomes `labels`, or else beside the image."""
-    homes: dict[str, list[str]] = {}
-    for folder in {os.path.dirname(image) for image in images}:
-        parts = PurePath(folder).parts
-        last = [place for place, part in enumerate(parts) if part.lower() in IMAGE_FOLDERS][-1:]
-        homes[folder] = [*(os.path.join(*parts[:at], "labels", *parts[at + 1 :]) for at in last), folder]
+    parts = PurePath(folder).parts
+    last = [place for place, part in enumerate(parts) if part.lower() in IMAGE_FOLDERS][-1:]
+    return [*(os.path.join(*parts[:at], "labels", *parts[at + 1 :]) for at in last), folder]
+
+
+def _labelled(images: list[str]) -> dict[str, str | None]:
+    homes = {folder: _label_homes(folder) for folder in set(map(os.path.dirname, images))}
     found = {}
     for image in images:
         folder, name = os.path.split(image)
@@ -104,22 +129,23 @@ def _labelled(images: list[str]) -> dict[str, str | None]:
     return found
 
 
-def read_yolo(pairs: dict[str, str | None], names: dict[int, str] | None) -> BoxTable:
+def read_yolo(pairs: dict[str, str | None], names: dict[int, str] | None, keypoints: int) -> BoxTable:
     """Corners are fractions of the image's sides. Without `names`, a label is the number in the file."""
     places = None if names is None else {number: place for place, number in enumerate(names)}
-    boxes = [[] if path is None else _rows(path, places) for path in pairs.values()]
+    boxes = [[] if path is None else _rows(path, places, keypoints) for path in pairs.values()]
     sources = [path or image for image, path in pairs.items()]
     table = BoxTable.of(list(pairs), sources, [(0, 0)] * len(pairs), boxes, list((names or {}).values()))
     return replace(table, category_ids=list(names or ()))
 
 
-def _rows(path: str, places: dict[int, int] | None) -> list[Sequence[float]]:
+def _rows(path: str, places: dict[int, int] | None, keypoints: int) -> list[Sequence[float]]:
     rows: list[Sequence[float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
             continue
         with parsing(f"{path}, line {number}", "a row of `class x y width height`, or a class and a polygon"):
             label, *values = map(float, line.split())
+            values = values[:4] if len(values) == 4 + keypoints else values
             if not all(1 - _REACH <= value <= _REACH for value in values):
                 raise ValueError("its numbers must be fractions of the image's sides, from 0 to 1")
             if len(values) == 4:
