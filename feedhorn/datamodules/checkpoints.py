@@ -136,11 +136,13 @@ def restore(module: "VisionDataModule", state: dict[str, Any]) -> None:
     if module.strict_resume and not _has_split(module, state["splits"]):
         if _other_folder.get():
             return evaluate_with(module, state, same_folder=False)
+        classes = state.get("classes")
+        relabelled = f"Its classes were {classes}. " if classes and classes != own_classes(module) else ""
         raise ValueError(
             "The split has changed since this checkpoint was saved, so going on could train on its validation "
             f"samples. It was {state['splits']}, with {state['split_arguments']}, and is now "
-            f"{module._fingerprints(state['splits'])}. Restore the files and those arguments; or load the weights "
-            "alone, with your model's load_from_checkpoint, and start a new fit; or accept the change with "
+            f"{module._fingerprints(state['splits'])}. {relabelled}Restore the files and those arguments; or load the "
+            "weights alone, with your model's load_from_checkpoint, and start a new fit; or accept the change with "
             "dm.strict_resume = False."
         )
     _adopt_classes(module, state)

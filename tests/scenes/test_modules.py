@@ -151,6 +151,8 @@ def test_a_checkpoint_with_the_classes_in_another_order_is_refused(boxes_dir, tm
     trainer.save_checkpoint(tmp_path / "a.ckpt")
     with pytest.raises(ValueError, match=r"classes=.*'fox', 'cat', 'dog'"):
         trainer.validate(Recorder(), DetectionDataModule(boxes_dir, image_size=32), tmp_path / "a.ckpt")
+    with pytest.raises(ValueError, match=r"classes were .*'fox', 'cat', 'dog'"):
+        trainer.fit(Recorder(), DetectionDataModule(boxes_dir, image_size=32), ckpt_path=tmp_path / "a.ckpt")
 
 
 def test_the_preprocessor_normalises_images_alone(make):
