@@ -21,6 +21,7 @@ from feedhorn.datamodules.stl10_datamodule import STL10DataModule
 from feedhorn.datamodules.tensor_datamodule import TensorDataModule
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datamodules.vocdetection_datamodule import VOCDetectionDataModule
+from feedhorn.datasets import KittiDataset
 
 __all__ = [
     "BinaryEMNISTDataModule",
@@ -36,6 +37,7 @@ __all__ = [
     "ImagenetDataModule",
     "ImagenetteDataModule",
     "KittiDataModule",
+    "KittiDataset",
     "MNISTDataModule",
     "SSLImagenetDataModule",
     "STL10DataModule",

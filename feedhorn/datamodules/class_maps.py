@@ -38,6 +38,17 @@ def as_saved(module: "VisionDataModule", dataset: Any) -> Any:
     return module._datasets.relabelled(dataset, (labels, saved), lambda: relabelled(dataset, labels, saved))
 
 
+def declared_names(dataset_cls: Any) -> Sequence[str]:
+    """A dataset class's names, unless a subclass adds a constructor or a relabelling that may change them."""
+    for cls in getattr(dataset_cls, "__mro__", ()):
+        own = vars(cls)
+        if own.get("relabel") or ("__init__" in own and "classes" not in own):
+            break
+        if "classes" in own:
+            return own["classes"] if isinstance(own["classes"], list | tuple) else ()
+    return ()
+
+
 def names_of(dataset: Any) -> list[list[str]]:
     """The class names, in order, of each part of a dataset that has them."""
     found = []

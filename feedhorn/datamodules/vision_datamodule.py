@@ -202,9 +202,9 @@ class VisionDataModule(DataModule):
         return len(self.classes)
 
     def _class_names(self) -> list[str]:
-        names = getattr(self.dataset_cls, "classes", None)
-        if not isinstance(names, list | tuple) or not names:
-            names = next(iter(class_maps.names_of(self._datasets.ready(self, "train"))), None)
+        names = class_maps.declared_names(self.dataset_cls)
+        if not names:
+            names = next(iter(class_maps.names_of(self._datasets.ready(self, "train"))), [])
         if not names:
             raise AttributeError(f"The dataset has no class names: give {type(self).__name__} a `classes` attribute.")
         return list(names)

@@ -57,7 +57,7 @@ class ArrayDataset(Dataset[tuple[Any, ...]]):
         self._channels_last = channels_last
         self.data = images
         check_task(task)
-        self.task, count = task or evident_task(labels), len(self)
+        self.task, count = task or evident_task(labels), len(self._images)
         if labels is None:
             self.targets = torch.from_numpy(no_labels(self.task, (count,)))
         else:  # One-hot rows are classes only where the user says so.
@@ -86,8 +86,8 @@ class ArrayDataset(Dataset[tuple[Any, ...]]):
     def item_labels(self) -> np.ndarray:
         """The labels that the items give: int64 (N,) for classes, and otherwise float32."""
         if self.task != "multiclass":
-            return as_array(self.targets).astype(np.float32, copy=False)
-        return self._relabel(as_labels(self.targets, len(self)))
+            return as_array(self.targets).astype(np.float32, copy=False)[: len(self)]
+        return self._relabel(as_labels(self.targets, len(self._images))[: len(self)])
 
     def __len__(self) -> int:
         return len(self._images)

@@ -73,6 +73,8 @@ class Binary(LightDataset):
 class BinaryMNIST(Binary, MNIST):
     """MNIST in black and white."""
 
+    classes = MNIST.classes  # Said again, so that a datamodule knows them before the download.
+
 
 def read_idx_pair(prefix: Path, suffix: str = "") -> tuple[Tensor, Tensor]:
     """Return the images and the labels in the two IDX files whose names start with `prefix`."""

@@ -11,7 +11,13 @@ from torchvision import transforms as T
 
 import feedhorn
 from feedhorn import datasets as fh
-from feedhorn.datamodules import CIFAR10DataModule, SklearnDataModule, SSLImagenetDataModule, VisionDataModule
+from feedhorn.datamodules import (
+    BinaryMNISTDataModule,
+    CIFAR10DataModule,
+    SklearnDataModule,
+    SSLImagenetDataModule,
+    VisionDataModule,
+)
 from tests.datasets.helpers import encode, noise, pack, write
 from tests.datasets.test_named_datasets import CIFAR10, CIFAR100, MNIST, under
 
@@ -88,6 +94,33 @@ def test_a_subclass_of_cifar10_may_rewrite_its_cache_and_relabel(tmp_path):
     assert torch.equal(few.data, whole.data[rows])
     assert [few.classes[label] for _, label in few] == [whole.classes[whole[row][1]] for row in rows]
     assert len(fh.CIFAR10(tmp_path, download=False)) == 100
+
+
+@pytest.mark.parametrize("kind", ["arguments", "attributes"])
+def test_a_module_names_the_classes_that_its_dataset_keeps(tmp_path, kind):
+    class Pets(fh.CIFAR10):
+        labels, relabel = (5, 3), True
+
+        def _open(self, download):
+            return self._prepare_subset(*super()._open(download), 4, self.labels)
+
+    trial = {"dataset_cls": fh.TrialCIFAR10, "EXTRA_ARGS": {"labels": (5, 3)}}
+    module = type("Module", (VisionDataModule,), trial if kind == "arguments" else {"dataset_cls": Pets})(tmp_path)
+    with pytest.raises(FileNotFoundError, match="prepare_data"):
+        _ = module.num_classes
+    write(tmp_path, CIFAR10)
+    assert (module.classes, module.num_classes) == (["dog", "cat"], 2)
+    assert BinaryMNISTDataModule(tmp_path).num_classes == 10
+
+
+def test_a_subclass_may_shorten_the_dataset(tmp_path):
+    class Short(fh.CIFAR10):
+        def __len__(self):
+            return 30
+
+    short = Short(write(tmp_path, CIFAR10), transform=T.PILToTensor(), download=False)
+    images, labels = next(iter(feedhorn.DataLoader(short, batch_size=100)))
+    assert torch.equal(images, short.images[:30]) and torch.equal(labels, short.targets[:30])
 
 
 @pytest.mark.parametrize("threshold", [127.0, 30.5, 200, -1])

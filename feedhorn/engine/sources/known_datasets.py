@@ -33,7 +33,7 @@ def read_source(dataset: Any) -> Source:
     if dataset.transform is None:
         raise NoSource("the dataset has no transform")
     if isinstance(dataset, ArrayDataset):
-        return Arrays(dataset.images.numpy(), Targets(dataset.item_labels, dataset.extra_columns))
+        return Arrays(dataset.images[: len(dataset)].numpy(), Targets(dataset.item_labels, dataset.extra_columns))
     if isinstance(dataset, ImageFiles):
         return files.from_image_files(dataset, Targets(dataset.item_labels, dataset.extra_columns))
     try:
