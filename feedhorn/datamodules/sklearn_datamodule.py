@@ -66,7 +66,7 @@ class SklearnDataModule(DataModule):
         val_split: float = 0.2,
         test_split: float = 0.1,
         num_workers: int = 0,
-        random_state: int | None = 1234,
+        random_state: int | np.random.RandomState | None = 1234,
         shuffle: bool = True,
         batch_size: int = 16,
         pin_memory: bool = True,
@@ -81,7 +81,9 @@ class SklearnDataModule(DataModule):
             raise ValueError(f"{val_split=} and {test_split=} must be fractions that leave something to train on.")
         X, y = _rows(X, y)
         if shuffle:
-            order = np.random.RandomState(random_state).permutation(len(X))
+            if not isinstance(random_state, np.random.RandomState):
+                random_state = np.random.RandomState(random_state)
+            order = random_state.permutation(len(X))
             X, y = X[order], y[order]
         end = math.floor(len(X) * held_out)
         middle = int(val_split / held_out * end) if end else 0

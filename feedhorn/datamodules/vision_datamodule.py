@@ -40,6 +40,8 @@ from feedhorn.transforms import DataPreprocessor, pad_crop
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_TRANSFORMS = [f"{split}_transforms" for split in SPLITS]
+
 
 class VisionDataModule(DataModule):
     """A seeded split and fast loaders over `dataset_cls(data_dir, train=..., transform=..., download=...)`.
@@ -91,6 +93,11 @@ class VisionDataModule(DataModule):
     dataset_test = SplitDataset()
     dataset_predict = SplitDataset()
 
+    train_transforms: Callable | None
+    val_transforms: Callable | None
+    test_transforms: Callable | None
+    predict_transforms: Callable | None
+
     _RULES = argument_rules.RULES
 
     def __init__(
@@ -136,8 +143,10 @@ class VisionDataModule(DataModule):
         self.val_split, self.seed, self.stratify = val_split, seed, stratify
         self.num_folds, self.fold = num_folds, fold
         self.normalize, self.augment, self.preprocessor = normalize, augment, preprocessor
-        self.train_transforms, self.val_transforms = train_transforms, val_transforms
-        self.test_transforms, self.predict_transforms = test_transforms, predict_transforms
+        given = train_transforms, val_transforms, test_transforms, predict_transforms
+        for name, transform in zip(_TRANSFORMS, given, strict=True):
+            if transform is not None or getattr(getattr(type(self), name, None), "fset", True):  # Or it is read-only.
+                setattr(self, name, transform)
         self.batch_size, self.eval_batch_size, self.batch_format = batch_size, eval_batch_size, batch_format
         self.shuffle, self.sampler, self.drop_last, self.pad_eval = shuffle, sampler, drop_last, pad_eval
         self.collate_fn, self.batch_transform, self.pin_memory = collate_fn, batch_transform, pin_memory
@@ -172,6 +181,8 @@ class VisionDataModule(DataModule):
         if argument_rules.changes_data(self, name, value):
             self._datasets.note_change(name)
         super().__setattr__(name, value)
+        if name[0] == "_" and name[1:] in _TRANSFORMS[:3] and callable(value) and not hasattr(type(self), name[1:]):
+            setattr(self, name[1:], value)  # pl_bolts keeps each transform under its private name.
         if name == "classes":
             self._saved_classes = None
         if name == "trainer" and value is not None:

@@ -80,6 +80,18 @@ class LightDataset(ArrayDataset):
         home = self._home or Path(self.dir_path, getattr(self, "DATASET_NAME", "light"))
         return str(home / self.cache_folder_name)
 
+    @property
+    def images(self) -> Tensor:
+        """A uint8 (N, C, H, W) view of `data`. A subclass in pl_bolts' style may keep what it likes under this name."""
+        own: Tensor | None = vars(self).get("images")
+        return self._images if own is None else own
+
+    @images.setter
+    def images(self, images: Any) -> None:
+        if type(self).__getitem__ is ArrayDataset.__getitem__:
+            raise AttributeError("images is a view of data: assign data.")
+        vars(self)["images"] = images
+
     @cached_property
     def class_to_idx(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.classes)}

@@ -156,6 +156,7 @@ def read_batch(file: Path, label_key: str) -> tuple[Tensor, Tensor]:
     with open(file, "rb") as stream:
         try:
             batch = _ArrayUnpickler(stream, encoding="latin1").load()
+            batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in dict(batch).items()}
             return torch.tensor(batch["data"]), torch.tensor(batch[label_key])
-        except (pickle.UnpicklingError, EOFError, KeyError) as error:
+        except (pickle.UnpicklingError, EOFError, KeyError, TypeError) as error:
             raise ValueError(printable(f"{file} is not a CIFAR batch: {error}")) from error

@@ -38,9 +38,10 @@ class Signals(fh.LightDataset):
             rows = torch.tensor(np.loadtxt(os.path.join(self.dir_path, "signals.txt")))
             torch.save((rows[:, 1:], rows[:, 0].long()), file)
         self.data, self.targets = self._prepare_subset(*torch.load(file), 2, [1, 0])
+        self.images = list(self.data)
 
     def __getitem__(self, index):
-        return self.data[index], int(self.targets[index])
+        return self.images[index], int(self.targets[index])
 
 
 def test_a_subclass_downloads_and_caches_by_itself(server, tmp_path, monkeypatch):
@@ -111,6 +112,32 @@ def test_a_module_names_the_classes_that_its_dataset_keeps(tmp_path, kind):
     write(tmp_path, CIFAR10)
     assert (module.classes, module.num_classes) == (["dog", "cat"], 2)
     assert BinaryMNISTDataModule(tmp_path).num_classes == 10
+
+
+class Private(CIFAR10DataModule):
+    def __init__(self, data_dir):
+        super().__init__(data_dir)
+        self._test_transforms = T.PILToTensor()
+
+
+class ReadOnly(CIFAR10DataModule):
+    test_transforms = property(lambda self: T.PILToTensor())
+
+
+class Stored(Private):
+    test_transforms = property(lambda self: self._test_transforms, lambda self, t: setattr(self, "_test_transforms", t))
+
+
+@pytest.mark.parametrize("cls", [Private, ReadOnly, Stored])
+def test_a_module_may_keep_its_transforms_as_in_pl_bolts(tmp_path, cls):
+    images = next(iter(cls(write(tmp_path, CIFAR10)).test_dataloader()))[0]
+    assert np.array_equal(images.flatten(1), noise(20, 3072, seed=5))
+
+
+def test_a_batch_that_python_3_saved_again(tmp_path):
+    (tmp_path / "batch").write_bytes(pickle.dumps({b"data": noise(2, 3072), b"labels": [4, 1]}))
+    data, labels = fh.cifar10_dataset.read_batch(tmp_path / "batch", "labels")
+    assert np.array_equal(data, noise(2, 3072)) and labels.tolist() == [4, 1]
 
 
 def test_a_subclass_may_shorten_the_dataset(tmp_path):
@@ -198,6 +225,7 @@ def test_rows_of_numbers_are_divided_as_in_pl_bolts():
         next(iter(loader)) for loader in (module.val_dataloader(), module.test_dataloader(), module.train_dataloader())
     ]
     order = np.random.RandomState(1234).permutation(50).tolist()
+    assert SklearnDataModule(X, y, random_state=np.random.RandomState(1234)).train_dataset.labels.tolist() == order[15:]
     assert [labels.tolist() for _, labels in batches[:2]] == [order[:10], order[10:15]]
     assert sorted(batches[2][1].tolist()) == sorted(order[15:])
     assert all(rows.dtype == torch.float32 and torch.equal(rows[:, 0], 2.0 * labels) for rows, labels in batches)
