@@ -13,7 +13,7 @@ from feedhorn.datasets.image_files import SPLITS, ImageFiles, Layout, class_name
 from feedhorn.datasets.listed_targets import Found, find_targets
 from feedhorn.datasets.listing import PREDICT, TRAIN, Listing
 from feedhorn.datasets.paths import PathList, in_path_order
-from feedhorn.datasets.storage import StrPath
+from feedhorn.datasets.storage import StrPath, absolute
 from feedhorn.datasets.tables.table_rows import Rows
 from feedhorn.datasets.tables.table_values import Values, several_classes
 from feedhorn.datasets.tasks import Task, as_array, as_extras, as_targets, check_task, no_labels, text_array
@@ -51,9 +51,9 @@ def unlabelled_listing(paths: Iterable[StrPath], extra_columns: Mapping[str, Any
     files = [os.path.abspath(os.path.expanduser(path)) for path in given]
     if not files:
         raise ValueError("There must be files, and the list is empty.")
-    for file in files:
+    for path, file in zip(given, files, strict=True):
         if not (os.path.isfile(file) or os.path.islink(file)):
-            raise FileNotFoundError(f"There is no file {printable(file)}. Correct the path, or leave it out.")
+            raise FileNotFoundError(f"There is no file {printable(absolute(path))}. Correct the path, or leave it out.")
     names = paths.copy() if hasattr(paths, "iloc") else text_array(given)  # type: ignore[attr-defined]
     none, splits = Column([None], np.zeros(len(files), np.int64)), np.full(len(files), PREDICT)
     listing = Listing(files, none, splits, rows=Rows("path", names))

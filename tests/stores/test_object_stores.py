@@ -107,9 +107,10 @@ def test_an_archive_that_is_replaced_is_no_bad_image(kind, s3, photos, tmp_path)
         list(module.train_dataloader())
 
 
-def test_a_url_in_place_of_a_local_path_is_refused_and_not_shown():
+@pytest.mark.parametrize("make", [ImageFolder, lambda url: ImageFolderDataModule.from_files([url], [0])])
+def test_a_url_in_place_of_a_local_path_is_refused_and_not_shown(make):
     with pytest.raises(ValueError, match="got a URL") as caught:
-        ImageFolder("https://me:hunter2@127.0.0.1/photos")
+        make("https://me:hunter2@127.0.0.1/photos")
     assert "hunter" not in str(caught.value)
 
 
