@@ -299,7 +299,7 @@ class Checked(Scorer):
 
 
 def in_new_processes():
-    module = ImageFolderDataModule(folder(Path("photos"), 23), 5, batch_size=2, image_size=8, test_split=4)
+    module = ImageFolderDataModule(folder(Path("photos"), 27), 5, batch_size=2, image_size=8, test_split=4)
     held, val = iter(module.train_dataloader()), ids_in(module.val_dataloader())
     next(held)  # Threads, a filling cache and a begun epoch must all survive the launch.
     (driver := trainer(max_epochs=2)).fit(Checked(), module)
