@@ -9,7 +9,7 @@ from torchvision.datasets import Cityscapes
 from torchvision.transforms import v2
 
 from feedhorn.datamodules.argument_rules import one_of
-from feedhorn.datamodules.attributes import Transform
+from feedhorn.datamodules.attributes import Refused, Transform
 from feedhorn.datamodules.segmentation_datamodule import SegmentationDataModule
 from feedhorn.datasets import Layout
 from feedhorn.datasets.annotations import SegmentationFiles, mask_layout
@@ -33,6 +33,7 @@ class CityscapesDataModule(SegmentationDataModule):
     """
 
     name = "Cityscapes"
+    target_transforms, _default_transforms, _default_target_transforms = Refused(), Refused(), Refused()
     _RULES = {
         **SegmentationDataModule._RULES,
         "quality_mode": one_of("fine", "coarse"),

@@ -33,6 +33,10 @@ class SSLImagenetDataModule(ImagenetDataModule):
         super().__init__(data_dir, num_workers=num_workers, batch_size=batch_size, **kwargs)
 
     def default_transforms(self) -> Transform:
+        return self._default_transforms()
+
+    def _default_transforms(self) -> Transform:
+        """The name that subclasses written for pl_bolts override."""
         return VisionDataModule.default_transforms(self)
 
     def _held_out_by_class(self, dataset: Any) -> Split:

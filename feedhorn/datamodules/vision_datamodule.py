@@ -19,7 +19,7 @@ from feedhorn.datamodules import (
     loading,
     split_transforms,
 )
-from feedhorn.datamodules.attributes import SPLITS, STAGES, SplitDataset, Transform, derived
+from feedhorn.datamodules.attributes import SPLITS, STAGES, Refused, SplitDataset, Transform, derived
 from feedhorn.datamodules.identity import fingerprint
 from feedhorn.datamodules.lightning import trainer_link
 from feedhorn.datamodules.lightning.base_class import DataModule
@@ -174,6 +174,11 @@ class VisionDataModule(DataModule):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        for name, value in vars(cls).items():
+            if value is not None and isinstance(
+                inherited := inspect.getattr_static(cls.__mro__[1], name, None), Refused
+            ):
+                raise inherited.error(cls)
         if not hasattr(cls.setup, "is_tracked"):
             cls.setup = tracked(cls.setup)  # type: ignore[method-assign]
 

@@ -9,7 +9,7 @@ from torchvision.datasets.voc import DATASET_YEAR_DICT
 from torchvision.transforms import v2
 
 from feedhorn.datamodules.argument_rules import one_of, optional
-from feedhorn.datamodules.attributes import Transform
+from feedhorn.datamodules.attributes import Refused, Transform
 from feedhorn.datamodules.detection_datamodule import DetectionDataModule
 from feedhorn.datasets.annotations.box_layout import with_background
 from feedhorn.datasets.archives import extract
@@ -32,6 +32,7 @@ class VOCDetectionDataModule(DetectionDataModule):
     """
 
     name = "vocdetection"
+    target_transforms = Refused()
     _RULES = {
         **DetectionDataModule._RULES,
         "year": one_of(*map(str, range(2007, 2013))),

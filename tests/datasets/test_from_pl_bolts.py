@@ -167,6 +167,16 @@ def test_an_argument_in_torchvisions_place_is_not_mistaken(tmp_path):
             fh.BinaryMNIST(tmp_path, *arguments)
 
 
+@pytest.mark.parametrize("name", ["CityscapesDataModule", "VOCDetectionDataModule"])
+def test_target_transforms_is_not_ignored(tmp_path, name):
+    module = getattr(feedhorn.datamodules, name)(tmp_path)
+    module.target_transforms = None
+    with pytest.raises(AttributeError, match="together"):
+        module.target_transforms = T.ToTensor()
+    with pytest.raises(AttributeError, match="together"):
+        type("Module", (type(module),), {"target_transforms": T.ToTensor()})
+
+
 def test_dummy_datasets():
     assert [[part.shape for part in item] for item in fh.DummyDataset((1, 4), (2,), num_samples=3)] == [
         [(1, 4), (2,)]
@@ -216,6 +226,12 @@ def test_imagenet_with_limits(imagenet):
         module.val_dataloader(3)
     module.num_samples = 5
     assert module.num_samples == 5
+
+
+def test_imagenets_private_default_is_used(imagenet):
+    cls = type("Module", (SSLImagenetDataModule,), {"_default_transforms": lambda self: T.PILToTensor()})
+    images = next(iter(cls(imagenet, num_imgs_per_val_class=2).test_dataloader()))[0]
+    assert images[:, 0, 0, 0].tolist() == list(range(21, 30))
 
 
 def test_rows_of_numbers_are_divided_as_in_pl_bolts():
