@@ -292,3 +292,12 @@ def test_coco_as_cvat_exports_it(tmp_path):
     write_images(tmp_path / "images/default", TRAIN)
     save(tmp_path / "annotations/instances_default.json", json.dumps(coco_document(TRAIN)))
     assert_boxes(scan_boxes(tmp_path).train, TRAIN)
+
+
+def test_a_blank_line_does_not_shift_yolos_class_names(tmp_path):
+    bare_yolo(tmp_path)
+    save(tmp_path / "classes.txt", "\n".join(NAMES) + "\n\n")
+    assert scan_boxes(tmp_path).classes[-len(NAMES) :] == list(NAMES)
+    save(tmp_path / "classes.txt", "\n\n".join(NAMES))
+    with pytest.raises(AnnotationError, match="line 2 is blank"):
+        scan_boxes(tmp_path)

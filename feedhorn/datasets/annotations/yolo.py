@@ -52,7 +52,16 @@ def find_yolo(top: Folder) -> Yolo | None:
     found = _in_folders(top)
     homes = [top.path, *{os.path.dirname(label) for label in found.splits.get("train", {}).values() if label}]
     lists = [path for home in homes for name in _NAME_LISTS if os.path.isfile(path := os.path.join(home, name))]
-    return found._replace(names=dict(enumerate(read_lines(lists[0]))) if lists else None) if len(homes) > 1 else None
+    return found._replace(names=_listed_names(lists[0]) if lists else None) if len(homes) > 1 else None
+
+
+def _listed_names(path: str) -> dict[int, str]:
+    names = [line.strip() for line in read_text(path).rstrip().splitlines()]
+    if not all(names):
+        raise fault(
+            path, f"line {names.index('') + 1} is blank, and may or may not stand for a class. Fill or delete it"
+        )
+    return dict(enumerate(names))
 
 
 def _in_folders(top: Folder) -> Yolo:
