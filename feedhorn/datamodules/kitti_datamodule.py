@@ -6,7 +6,7 @@ from typing import Any
 from torchvision.datasets import Cityscapes
 from torchvision.transforms import v2
 
-from feedhorn.datamodules.attributes import Transform
+from feedhorn.datamodules.attributes import Refused, Transform
 from feedhorn.datamodules.segmentation_datamodule import SegmentationDataModule
 from feedhorn.datasets.annotations.mask_layout import Pairs
 from feedhorn.datasets.kitti_dataset import IGNORE_INDEX, VALID_LABELS, kitti_pairs, kitti_values
@@ -24,6 +24,7 @@ class KittiDataModule(SegmentationDataModule):
     """
 
     name = "kitti"
+    _default_transforms = Refused()
 
     def __init__(
         self,
