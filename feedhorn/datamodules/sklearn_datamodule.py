@@ -109,4 +109,5 @@ class SklearnDataModule(DataModule):
 
     def _loader(self, dataset: SklearnDataset, **options: Any) -> DataLoader:
         pin = self.pin_memory and torch.cuda.is_available()
-        return DataLoader(dataset, self.batch_size, num_workers=self.num_workers, pin_memory=pin, **options)
+        # Lightning cannot rebuild a loader for predicting if its batch size was given by position.
+        return DataLoader(dataset, batch_size=self.batch_size, num_workers=self.num_workers, pin_memory=pin, **options)

@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from pytorch_lightning import LightningModule
 from torchvision import transforms as T
 
 import feedhorn
@@ -18,6 +19,7 @@ from feedhorn.datamodules import (
     SSLImagenetDataModule,
     VisionDataModule,
 )
+from tests.datamodules.helpers import trainer
 from tests.datasets.helpers import encode, noise, pack, write
 from tests.datasets.test_named_datasets import CIFAR10, CIFAR100, MNIST, under
 
@@ -234,6 +236,7 @@ def test_imagenets_private_default_is_used(imagenet):
     assert images[:, 0, 0, 0].tolist() == list(range(21, 30))
 
 
+@pytest.mark.filterwarnings("ignore:.*does not have many workers")
 def test_rows_of_numbers_are_divided_as_in_pl_bolts():
     X, y = np.arange(100.0).reshape(50, 2), np.arange(50)
     module = SklearnDataModule(X, y, batch_size=50)
@@ -245,6 +248,9 @@ def test_rows_of_numbers_are_divided_as_in_pl_bolts():
     assert [labels.tolist() for _, labels in batches[:2]] == [order[:10], order[10:15]]
     assert sorted(batches[2][1].tolist()) == sorted(order[15:])
     assert all(rows.dtype == torch.float32 and torch.equal(rows[:, 0], 2.0 * labels) for rows, labels in batches)
+
+    model = type("Labels", (LightningModule,), {"predict_step": lambda self, batch: batch[1]})()
+    assert torch.cat(trainer().predict(model, module)).tolist() == order[10:15]
 
     module = SklearnDataModule(X, y / 2, x_val=X[:3], y_val=y[:3], shuffle=False)
     assert (module.val_dataset.labels.tolist(), module.test_dataset.labels.tolist()) == ([0, 1, 2], [0, 0.5, 1, 1.5, 2])

@@ -143,7 +143,7 @@ def drawn(number):
 
 
 def fused(**options):
-    return DataLoader(ArrayDataset(numbered(11), range(11), CROP), 3, shuffle=True, **options)
+    return DataLoader(ArrayDataset(numbered(11), range(11), CROP), batch_size=3, shuffle=True, **options)
 
 
 def test_a_seed_alone_decides_every_epoch():
