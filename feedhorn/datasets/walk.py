@@ -12,7 +12,6 @@ from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 
-from feedhorn.datasets.account import log
 from feedhorn.datasets.archives import MAX_DEPTH, is_archive, unpacked
 from feedhorn.datasets.paths import PathList, composed
 from feedhorn.datasets.storage import StrPath, absolute
@@ -168,8 +167,7 @@ class Folder:
                     continue
                 if not os.path.isdir(path := self.path_of(entry.name)):
                     files.append(entry.name)  # a dead link too, so that loading reports it
-                    if not (entry.name.lower().endswith(IMAGE_SUFFIXES) or os.path.exists(path)):
-                        log.warning("%s is a dead link. If it led to a folder, it is missing.", printable(path))
+                    _refuse_lost_folder(path)
                 elif not entry.is_symlink():
                     folders[entry.name] = self._inner(entry.name)
                 elif linked := self._follow(entry.name):
@@ -228,3 +226,16 @@ def _is_junk(name: str) -> bool:
 def _ordered(names: list[str]) -> list[str]:
     names.sort()
     return names if "".join(names).isascii() else sorted(names, key=composed)
+
+
+def _refuse_lost_folder(path: str) -> None:
+    """Without a class whose disk is not mounted, every later class would get another number."""
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        if not re.search(r"\.\w{1,4}$", path):
+            raise FileNotFoundError(
+                f"{printable(path)} is a dead link, and may have led to a folder of images. Mend it, or delete it."
+            ) from None
+    except OSError:  # a link to itself
+        pass

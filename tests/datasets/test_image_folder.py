@@ -195,7 +195,7 @@ def test_errors(tmp_path, names, classes, message):
 
 
 @links
-def test_links(tmp_path, caplog):
+def test_links(tmp_path):
     write(tmp_path, ["root/cat/1.png", "away/2.png"])
     targets = {
         "root/dog": "away", "root/cat/3.png": "away/2.png", "root/cat/dead.png": "gone", "root/emu": "gone",
@@ -203,9 +203,11 @@ def test_links(tmp_path, caplog):
     }  # fmt: skip
     for link, target in targets.items():
         (tmp_path / link).symlink_to(tmp_path / target)
+    with pytest.raises(FileNotFoundError, match="emu is a dead link"):
+        ImageFolder(tmp_path / "root")
+    (tmp_path / "root/emu").rename(tmp_path / "root/emu.txt")
     dataset = ImageFolder(tmp_path / "root")
     assert listing(dataset) == [("cat/1.png", 0), ("cat/3.png", 0), ("cat/dead.png", 0), ("dog/2.png", 1)]
-    assert "emu is a dead link" in caplog.text
     with pytest.raises(UnreadableImageError, match=r"dead\.png"):
         dataset[2]
 

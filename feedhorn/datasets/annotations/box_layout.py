@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedhorn.datasets.account import Account
+from feedhorn.datasets.account import Account, log
 from feedhorn.datasets.annotations.box_table import BoxTable, Ints
 from feedhorn.datasets.annotations.coco import find_coco, read_coco
 from feedhorn.datasets.annotations.errors import fault
@@ -27,7 +27,7 @@ from feedhorn.datasets.annotations.voc import find_voc, read_voc
 from feedhorn.datasets.annotations.yolo import Yolo, describe_yolo, find_yolo, read_yolo
 from feedhorn.datasets.image_files import Layout, class_names
 from feedhorn.datasets.storage import StrPath, absolute
-from feedhorn.datasets.walk import Folder, log, open_folder
+from feedhorn.datasets.walk import Folder, open_folder
 from feedhorn.text import printable, some
 
 BACKGROUND = "__background__"

@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from feedhorn.datasets.account import log
 from feedhorn.datasets.annotations.errors import fault, read_lines
 from feedhorn.datasets.paths import composed
-from feedhorn.datasets.walk import IMAGE_SUFFIXES, Folder, log, split_of
+from feedhorn.datasets.walk import IMAGE_SUFFIXES, Folder, split_of
 from feedhorn.text import printable
 
 T = TypeVar("T")

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from feedhorn.datasets.account import log
 from feedhorn.datasets.annotations.box_table import BoxTable
 from feedhorn.datasets.annotations.errors import fault, parsing, read_lines, read_text
 from feedhorn.datasets.annotations.pairing import IMAGE_FOLDERS, files_in, paired_folders, split_name
 from feedhorn.datasets.paths import composed
-from feedhorn.datasets.walk import Folder, log
+from feedhorn.datasets.walk import Folder
 from feedhorn.text import printable
 
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
