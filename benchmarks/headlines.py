@@ -25,7 +25,7 @@ HEADLINES = [
     Headline("ImageNet photos, crop and flip", "FFCV", "loaders", r"photos-train, later.*FFCV", True),
     Headline("ImageNet photos, first epoch", TORCH, "loaders", r"photos-train, first.*torchvision"),
     Headline("ImageNet photos, first epoch", "DALI on the CPU", "loaders", r"photos-train, first.*DALI", True),
-    Headline("Photos that do not fit in memory", "FFCV", "large", r"[\d,]+ photos, later epochs\|.*FFCV"),
+    Headline("Photos that do not fit in memory", "FFCV", "large", r"[\d,]+ photos, later epochs\|.*FFCV", True),
     Headline("timm's RandAugment recipe", TORCH, "recipes", r"timm-randaugment\|", True),
     Headline("lightly's DINO views", TORCH, "recipes", r"lightly-dino\|"),
     Headline("A common Albumentations recipe", TORCH, "recipes", r"albumentations-usual\|", True),
@@ -35,7 +35,8 @@ HEADLINES = [
     Headline("A Hugging Face dataset", TORCH, "sources", r"Hugging Face Dataset\|later"),
     Headline("Your Dataset with `load_image`", TORCH, "own_datasets", r"`load_image`"),
     Headline("Your Dataset with `Image.open`, in workers", TORCH, "own_datasets", r"`Image.open`", True),
-    Headline("CIFAR-10, with every step inside a lambda", TORCH, "loaders", r"cifar-lambda-all\|", True),
+    Headline("CIFAR-10, with a lambda among the steps", TORCH, "loaders", r"cifar-lambda-middle\|"),
+    Headline("Photos with a lambda, first epoch", TORCH, "loaders", r"photos-lambda-middle, first"),
 ]
 
 

@@ -1,9 +1,9 @@
-"""Time a user's own Dataset under feedhorn's DataLoader and under torch's, and the cost of MixUp and CutMix."""
+"""Time a user's own Dataset under feedhorn's DataLoader and under torch's."""
 
 import argparse
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,16 +14,15 @@ from PIL import Image
 from torch.utils.data import DataLoader as TorchLoader
 from torch.utils.data import Dataset
 from torchvision import transforms as T
-from torchvision.transforms import v2
 
 from benchmarks.data import CIFAR_CACHE, list_photos
 from benchmarks.loaders import WORKERS
 from benchmarks.report import machine, table
 from feedhorn import DataLoader
-from feedhorn.datasets import ImageFolder, load_image
+from feedhorn.datasets import load_image
 from feedhorn.transforms import imagenet_normalization
 
-ROWS = ("open", "arrays", "load_image", "mixing")
+ROWS = ("open", "arrays", "load_image")
 
 
 def _finished(*steps: Any) -> T.Compose:
@@ -83,25 +82,6 @@ def _against_torch(name: str, ours: Any, theirs: Any, batch_size: int, target: f
     return rows
 
 
-def _mixers() -> dict[str, Callable[..., Any]]:
-    from timm.data import Mixup
-
-    choice = v2.RandomChoice([v2.MixUp(num_classes=10), v2.CutMix(num_classes=10)])
-    return {"torchvision's": choice, "timm's": Mixup(0.8, 1.0, num_classes=10)}
-
-
-def _mixing(photos: Path) -> list[list[str]]:
-    dataset, rows = ImageFolder(photos, transform=_finished(T.RandomResizedCrop(224))), []
-    for workers in (WORKERS, 0):
-        plain, *mixed = (
-            _rate(DataLoader(dataset, 64, True, num_workers=workers, drop_last=True, batch_transform=mixer), 3)
-            for mixer in (None, *_mixers().values())
-        )
-        for name, rate in zip(_mixers(), mixed, strict=True):
-            rows.append(_row(f"{name} MixUp or CutMix", workers, rate, "feedhorn without", plain, 0.7))
-    return rows
-
-
 def _rows(name: str, data: Path) -> list[list[str]]:
     paths = list_photos(data / "photos")
     # The peer takes as long for a photo in any epoch, so whole batches of every few photos will do.
@@ -110,8 +90,6 @@ def _rows(name: str, data: Path) -> list[list[str]]:
         return _against_torch("`Image.open`, crop", Opened(some), Opened(some), 64, 1.4, 1)
     if name == "load_image":
         return _against_torch("`load_image`, crop", Loaded(paths), Opened(some), 64, 15, 3)
-    if name == "mixing":
-        return _mixing(data / "photos")
     rows, labels = torch.load(data / "cifar" / CIFAR_CACHE / "training.pt", weights_only=True)
     dataset = Arrays(rows.view(-1, 3, 32, 32).permute(0, 2, 3, 1).contiguous().numpy(), labels.tolist())
     return _against_torch("CIFAR arrays, pad and crop", dataset, dataset, 128, 4, 2)
