@@ -47,7 +47,7 @@ def summary(module: "VisionDataModule") -> Summary:
         for split in splits:
             try:
                 if dm._has(split):
-                    found.add(split, dm._needed(split), loading.explained(dm, split))
+                    found.add(split, dm._needed(split), loading.explained(dm, split, forecast=False))
             except Exception as error:  # Displaying never raises.
                 found.obstacles[split] = str(error)
     return found

@@ -114,10 +114,10 @@ def make_loader(module: "VisionDataModule", dataset: Any, split: str, shuffle: b
     return loader
 
 
-def explained(module: "VisionDataModule", split: str) -> list[str]:
+def explained(module: "VisionDataModule", split: str, forecast: bool = True) -> list[str]:
     """A line on the split's source and workers, and then a line for each step."""
     dataset = module._needed(split)
     if deferral := deferral_of(module):
         dataset = unnormalized(dataset, deferral, Recipes())
     driver = module._progress[split].driver
-    return explain(dataset, replace(_options(module, split), local_ranks=driver.local_ranks if driver else 1))
+    return explain(dataset, replace(_options(module, split), local_ranks=driver.local_ranks if driver else 1), forecast)

@@ -37,6 +37,7 @@ from feedhorn.engine.stand_ins.own_code import OwnCode
 
 # How much of one batch is made ready for the user's steps at a time.
 _LEAD_BYTES = 64 << 20
+_STACKED = frozenset({Tensor, Unwritten})
 
 
 class Part(NamedTuple):
@@ -68,7 +69,8 @@ class BatchMaker:
         self._own = OwnCode(route.base.transform)
         # Samples that are collated afterwards would be pinned for nothing.
         pin = options.pin_memory and not self.workers.processes and options.collate_fn is None
-        whole = options.batched and not (options.collate_fn or self._target_transform or self.workers.processes)
+        self._plain = options.batched and not (options.collate_fn or self._target_transform)
+        whole = self._plain and not self.workers.processes
         single = not (route.plan.per_sample or route.plan.multi_view or isinstance(route.source, Scenes))
         mixed = whole and single and mixes_once(options.batch_transform)
         self._render = Renderer(route.plan, seed, buffers, pinned if pin else None, self.threads, mixed)
@@ -177,11 +179,11 @@ class BatchMaker:
                 name, stacker = partial(self.route.name_at, part.indices), mailbox or Pooled(self.buffers)
                 batch = collate_scenes(views[0], views[1], self._render.view.joint, options, name, stacker)
             return Collated(batch, part.indices, part.key, job.bad)
-        plain = options.batched and not (options.collate_fn or self._target_transform)
-        if plain and all(isinstance(view, Tensor | Unwritten) for view in views):
-            views = list(map(mailbox.post, views)) if mailbox else views
+        if self._plain and _STACKED.issuperset(map(type, views)):
             targets = source.targets.batch(rows)
-            targets = [mailbox.post(one) if mailbox and isinstance(one, Tensor) else one for one in targets]
+            if mailbox:
+                views = list(map(mailbox.post, views))
+                targets = [mailbox.post(one) if isinstance(one, Tensor) else one for one in targets]
             return Collated([views if plan.multi_view else views[0], *targets], part.indices, part.key, job.bad)
         columns = [
             found if isinstance(found, list) or view.steps or not view.program.wrapped else map(tv_tensors.Image, found)

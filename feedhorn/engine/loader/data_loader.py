@@ -236,7 +236,8 @@ class DataLoader(data.DataLoader[T]):
         empty, bad = True, dict[str, str]()
         with closing(self._producer(dataset, options).batches(order, first, seed, options.on_error)) as results:
             for batch, bad in results:
-                self.progress.report(bad)
+                if bad:
+                    self.progress.report(bad)
                 empty &= (skipped := batch is None and bool(bad))
                 yield SKIPPED if skipped else batch
         if empty and bad and not first:
@@ -250,7 +251,7 @@ class DataLoader(data.DataLoader[T]):
                 for number, dataset in enumerate(self._dataset.datasets if zipped else [self._dataset])
             ]
             for number, found in enumerate(zip(*sides, strict=True), first):
-                if isinstance(order, LazyOrder):
+                if type(order) is LazyOrder:
                     order.forget(number)
                 yield self._delivered(list(found) if zipped else found[0], options)
 

@@ -14,8 +14,8 @@ from feedhorn.engine.stand_ins.own_code import OwnCode
 from feedhorn.text import printable
 
 
-def explain(dataset: Any, options: Options) -> list[str]:
-    """A line on the source and the workers, and then a line for each step."""
+def explain(dataset: Any, options: Options, forecast: bool = True) -> list[str]:
+    """A line on the source and the workers, and then one for each step. The cache's `forecast` decodes some files."""
     route = Route.of(dataset)
     workers = route.workers(options)
     where = f"on {workers}"
@@ -28,7 +28,7 @@ def explain(dataset: Any, options: Options) -> list[str]:
     how = "partly per sample" if route.plan.per_sample else "fused"
     how = "nothing is fused: per sample" if route.plan.fuses_nothing else how
     origin = "an array" if isinstance(route.source, Arrays) else "files"
-    cache = cache_lines(route.source, route.rows, route.plan, options.cache, options.local_ranks)
+    cache = cache_lines(route.source, route.rows, route.plan, options.cache, options.local_ranks) if forecast else []
     return [f"{how}, from {origin}, {where}", *route.plan.notes, *cache]
 
 
