@@ -2,10 +2,8 @@
 
 import argparse
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from torch.utils.data import Dataset
 from torchvision import transforms as T
 
 from benchmarks.data import CIFAR_CACHE, list_photos
+from benchmarks.epochs import later_rate
 from benchmarks.loaders import WORKERS
 from benchmarks.report import machine, table
 from feedhorn import DataLoader
@@ -56,17 +55,6 @@ class Arrays(Dataset[Any]):
         return self.transform(Image.fromarray(self.images[index])), self.labels[index]
 
 
-def _rate(loader: Any, epochs: int) -> float:
-    """Images a second: the median of the epochs after the first."""
-    times = []
-    for _ in range(1 + epochs):
-        start = time.perf_counter()
-        for _ in loader:
-            pass
-        times.append(time.perf_counter() - start)
-    return len(loader.dataset) / median(times[1:])
-
-
 def _row(name: str, workers: int, ours: float, peer: str, theirs: float, target: float | None) -> list[str]:
     verdict = ["", ""] if target is None else [f"{target:g}x", "met" if ours >= target * theirs else "**missed**"]
     return [name, str(workers), f"{ours:,.0f}", peer, f"{theirs:,.0f}", f"{ours / theirs:.2f}x", *verdict]
@@ -74,10 +62,13 @@ def _row(name: str, workers: int, ours: float, peer: str, theirs: float, target:
 
 def _against_torch(name: str, ours: Any, theirs: Any, batch_size: int, target: float, epochs: int) -> list[list[str]]:
     """The peer always has its workers. A Dataset that decodes by itself cannot match that in one process."""
-    peer = _rate(TorchLoader(theirs, batch_size, True, num_workers=WORKERS, persistent_workers=True), 1)
+    peer = later_rate(
+        TorchLoader(theirs, batch_size, True, num_workers=WORKERS, persistent_workers=True), len(theirs), 1
+    )
     rows = []
     for workers in (WORKERS, 0):
-        rate = _rate(DataLoader(ours, batch_size, True, num_workers=workers, persistent_workers=workers > 0), epochs)
+        loader = DataLoader(ours, batch_size, True, num_workers=workers, persistent_workers=workers > 0)
+        rate = later_rate(loader, len(ours), epochs)
         rows.append(_row(name, workers, rate, f"torch, {WORKERS} workers", peer, target))
     return rows
 

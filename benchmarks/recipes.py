@@ -3,11 +3,9 @@
 import argparse
 import os
 import tarfile
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -18,6 +16,7 @@ from torchvision import transforms as T
 
 from benchmarks import albumentations_recipes
 from benchmarks.data import Sources, list_photos
+from benchmarks.epochs import later_rate
 from benchmarks.loaders import WORKERS
 from benchmarks.report import machine, table
 from feedhorn.datamodules import ImageFolderDataModule
@@ -89,26 +88,15 @@ RECIPES = {
 }
 
 
-def _rate(loader: Iterable[Any], count: int, epochs: int) -> float:
-    """Photos a second: the median of the epochs after the first."""
-    times = []
-    for _ in range(1 + epochs):
-        start = time.perf_counter()
-        for _ in loader:
-            pass
-        times.append(time.perf_counter() - start)
-    return count / median(times[1:])
-
-
 def _ours(transform: Any, folder: Path, **options: Any) -> float:
     module = ImageFolderDataModule(folder, train_transforms=transform, batch_size=BATCH_SIZE, **options)
-    return _rate(module.train_dataloader(), len(module.dataset_train), 1 if options else 3)
+    return later_rate(module.train_dataloader(), len(module.dataset_train), 1 if options else 3)
 
 
 def _stock(transform: Any, folder: Path) -> float:
     dataset = datasets.ImageFolder(folder / "train", transform)
     loader = DataLoader(dataset, BATCH_SIZE, shuffle=True, num_workers=WORKERS, persistent_workers=True)
-    return _rate(loader, len(dataset), 1)
+    return later_rate(loader, len(dataset), 1)
 
 
 def _row(name: str, ours: float, peer: str, theirs: float, target: float | None) -> list[str]:
@@ -128,7 +116,7 @@ def _against_turboloader(folder: Path, scratch: Path) -> list[list[str]]:
     options = {"output_format": "pytorch", "image_size": 224, "shuffle": True, "train_aug": True}
     options |= {"batch_size": BATCH_SIZE, "num_workers": WORKERS, "transform": turboloader.ImageNetNormalize()}
     decoding, mapped = (
-        _rate(turboloader.DataLoader(path, **options), len(photos), n) for path, n in ((archive, 1), (shrunk, 3))
+        later_rate(turboloader.DataLoader(path, **options), len(photos), n) for path, n in ((archive, 1), (shrunk, 3))
     )
     return [
         _row("crop, `cache=None`", _ours(_crop(), folder, cache=None), "TurboLoader, JPEGs", decoding, None),
