@@ -99,9 +99,8 @@ class LightDataset(ArrayDataset):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__() | {"_mapped": (None, 0)}
         mapped, version = self._mapped
-        if (
-            mapped is not None and self.data is mapped and mapped._version == version
-        ):  # neither replaced nor edited in place
+        # Neither replaced nor edited in place.
+        if mapped is not None and self.data is mapped and mapped._version == version:
             del state["_data"]
         return state
 

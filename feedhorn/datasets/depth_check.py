@@ -7,6 +7,7 @@ from PIL import Image
 from feedhorn.datasets.decode import UnreadableImageError, decode_image, opened
 from feedhorn.datasets.deep_images import PixelFormatError, deep_values, finite_range, white_of
 from feedhorn.datasets.image_files import ImageFiles
+from feedhorn.datasets.spread import spread_rows
 from feedhorn.datasets.walk import IMAGE_SUFFIXES
 from feedhorn.text import printable
 
@@ -14,7 +15,6 @@ _SHALLOW = tuple(set(IMAGE_SUFFIXES) - {".png", ".tif", ".tiff", ".pgm", ".pnm",
 # How many names are looked at, how many of those files are opened, and how many deep ones are decoded.
 _NAMES, _HEADERS, _DECODED = 512, 64, 16
 _SMALL_PART = 0.25
-_GOLDEN = 0.6180339887498949
 
 
 def check_depth(files: ImageFiles) -> None:
@@ -41,8 +41,7 @@ def check_depth(files: ImageFiles) -> None:
 
 
 def _sample(files: ImageFiles) -> list[str]:
-    """Steps of the golden ratio, so that any first few are spread over the whole set."""
-    rows = dict.fromkeys(int(step * _GOLDEN % 1 * len(files)) for step in range(min(_NAMES, 3 * len(files))))
+    rows = dict.fromkeys(spread_rows(len(files), min(_NAMES, 3 * len(files))).tolist())
     # A store's rows may have no file names to go by.
     return [path for row in rows if not (path := files.paths[row]).lower().endswith(_SHALLOW)][:_HEADERS]
 

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from feedhorn.datasets.jpeg import Reduction
+from feedhorn.datasets.spread import spread_rows
 from feedhorn.engine.cache.budgets import disk_limit
 from feedhorn.engine.cache.housekeeping import pixel_files, size_of
 from feedhorn.engine.cache.pixel_cache import PixelCache
@@ -22,7 +23,6 @@ from feedhorn.text import printable
 
 # Files are decoded for the estimate until either is reached.
 _SAMPLE_FILES, _SAMPLE_BYTES = 48, 100 << 20
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def cache_lines(
@@ -93,8 +93,7 @@ def _sample(source: Files, rows: Ints, plan: Plan) -> tuple[Ints, bool]:
         factors.append(reduction.factor(height, width))
         return factors[-1]
 
-    # Any first few of these are spread over the whole split.
-    places = (np.arange(_SAMPLE_FILES) * _GOLDEN % 1 * len(rows)).astype(np.int64)
+    places = spread_rows(len(rows), _SAMPLE_FILES)
     paths = [source.paths[row] for row in (rows if len(rows) <= _SAMPLE_FILES else rows[places]).tolist()]
     _ticket = source.store and source.store.expect(paths)
     shapes, decoded = [], 0
