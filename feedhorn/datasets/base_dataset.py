@@ -1,5 +1,7 @@
 """The base of datasets that are downloaded once and kept as `.pt` files."""
 
+import hashlib
+import inspect
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -44,7 +46,7 @@ class LightDataset(ArrayDataset):
     classes: tuple[str, ...] = ()
     cache_folder_name = "complete"
     _home: Path | None = None
-    _mapped: tuple[Any, int] = (None, 0)
+    _mapped: Tensor | None = None
 
     def __init__(
         self,
@@ -97,10 +99,10 @@ class LightDataset(ArrayDataset):
         return {name: index for index, name in enumerate(self.classes)}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | {"_mapped": (None, 0)}
-        mapped, version = self._mapped
-        # Neither replaced nor edited in place.
-        if mapped is not None and self.data is mapped and mapped._version == version:
+        state = super().__getstate__() | {"_mapped": None}
+        # Only a comparison shows an edit that was made through NumPy, or a cache that was built anew meanwhile.
+        stored = self._mapped is not None and self.data is self._mapped and self._read(self._cache_file)
+        if stored and torch.equal(self.data, stored[0]):
             del state["_data"]
         return state
 
@@ -109,8 +111,7 @@ class LightDataset(ArrayDataset):
         if self._keeps_own_files and "_data" not in state:
             return
         if "_data" not in state:
-            self._data = _load(self._cache_file)[0]
-            self._mapped = (self._data, self._data._version)
+            self._data = self._mapped = _load(self._cache_file)[0]
         super().__setstate__({})
 
     @property
@@ -139,7 +140,7 @@ class LightDataset(ArrayDataset):
         if cached is None:
             self._prepare(download)
             cached = _load(self._cache_file)
-        self._mapped = (cached[0], cached[0]._version)
+        self._mapped = cached[0]
         return cached
 
     @property
@@ -155,9 +156,23 @@ class LightDataset(ArrayDataset):
     def _cache_file(self) -> Path:
         return Path(self.cached_folder_path, self._cache_names()[self._part])
 
-    def _read(self, file: Path) -> tuple[Tensor, Tensor] | None:
-        """Return a cache's content, or None if it is missing or damaged."""
+    @cached_property
+    def _parse_stamp(self) -> str:
+        """What a user's own `parse` is, and what it reads. Ours keep their results, and have no stamp."""
+        if (parse := type(self).parse).__module__.startswith("feedhorn."):
+            return ""
         try:
+            code = inspect.getsource(parse)
+        except OSError:  # typed at a prompt
+            typed = parse.__code__
+            code = repr((typed.co_code, typed.co_names, [one for one in typed.co_consts if not inspect.iscode(one)]))
+        return hashlib.sha256(repr((code, sorted(self.FILES.items()))).encode()).hexdigest()
+
+    def _read(self, file: Path) -> tuple[Tensor, Tensor] | None:
+        """Return a cache's content, or None if it is missing, damaged, or known to be of another `parse`."""
+        try:
+            if (stamp := file.with_suffix(".parse")).exists() and stamp.read_text("ascii") != self._parse_stamp:
+                return None
             data, targets = _load(file)
             as_labels(targets, len(self._as_images(data)))
         except PermissionError:
@@ -218,13 +233,16 @@ class LightDataset(ArrayDataset):
                         printable(f"Cannot write {file}: {error.__context__ or error}. Is the disk full?")
                     ) from error
                 (staging / file.name).replace(file)
+                if (stamp := file.with_suffix(".parse")).exists() or self._parse_stamp:
+                    stamp.write_text(self._parse_stamp, "ascii")
 
     def _not_found(self, places: list[Path]) -> FileNotFoundError:
         present = [(place / name, sha256) for place in places for name, sha256 in self.FILES.items()]
         faults = [f" {file}: {why}." for file, sha256 in present if file.exists() and (why := mismatch(file, sha256))]
+        state = "damaged or out of date" if self._cache_file.exists() else "missing"
         return FileNotFoundError(
             printable(
-                f"{self._cache_file} is {'damaged' if self._cache_file.exists() else 'missing'}, and {self.dir_path} "
+                f"{self._cache_file} is {state}, and {self.dir_path} "
                 f"holds no complete copy of {self.DATASET_NAME} to build it from.{''.join(faults)} "
                 "Pass download=True, or call the datamodule's prepare_data()."
             )
@@ -232,5 +250,5 @@ class LightDataset(ArrayDataset):
 
 
 def _load(file: Path) -> tuple[Tensor, Tensor]:
-    with torch.inference_mode(False):  # inference tensors do not record edits
+    with torch.inference_mode(False):  # inference tensors could not be edited later
         return torch.load(file, weights_only=True, mmap=True, map_location="cpu")

@@ -49,7 +49,8 @@ def test_downloads_once_for_both_splits(host, tmp_path, capsys):
     check(Leaves(tmp_path, train=False, download=False), 10)
     assert host.requests == [(URL, 0)] and "leaves.tar.gz: 100%" in capsys.readouterr().err
     kept = {name for name, content in snapshot(tmp_path / "Leaves").items() if content and "lock" not in name}
-    assert kept == {"complete/training.pt", "complete/test.pt", "downloads/leaves.tar.gz"}
+    caches = {f"complete/{split}.{kind}" for split in ("training", "test") for kind in ("pt", "parse")}
+    assert kept == {*caches, "downloads/leaves.tar.gz"}
 
 
 @pytest.mark.parametrize(
@@ -166,6 +167,29 @@ def test_pickles_hold_edits_but_not_the_map(tmp_path):
     dataset.data[0] = 9
     assert pickle.loads(pickle.dumps(dataset))[0][0].eq(9).all()
     check(Leaves(tmp_path))
+
+
+def test_pickles_hold_edits_that_were_made_through_numpy(tmp_path):
+    dataset = Leaves(write(tmp_path, {"leaves.tar.gz": ARCHIVE}))
+    dataset.data.numpy()[0] = 9
+    assert pickle.loads(pickle.dumps(dataset))[0][0].eq(9).all()
+
+
+def test_a_changed_parse_or_archive_builds_the_cache_again(tmp_path):
+    class Inverted(Leaves):
+        def parse(self, folder, train):
+            images, labels = super().parse(folder, train)
+            return 255 - images, labels
+
+    class Newer(Leaves):
+        FILES = {"newer.tar.gz": sha256(newer := pack({"leaves/pixels": ROW.tobytes() * 2}))}
+
+    first = Leaves(write(tmp_path, {"leaves.tar.gz": ARCHIVE, "newer.tar.gz": Newer.newer}))
+    assert np.array_equal(Inverted(tmp_path).images[0], 255 - ROW[0])
+    check(pickle.loads(pickle.dumps(first)))
+    check(Newer(tmp_path), 20)
+    (tmp_path / "Leaves/complete/training.parse").unlink()  # as in a cache of the first release
+    check(Inverted(tmp_path, download=False), 20)
 
 
 def run_forked(function, count=1):
