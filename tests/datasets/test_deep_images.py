@@ -89,6 +89,26 @@ def test_dark_frames_hot_pixels_and_bad_files(tmp_path):
         ImageFolder(folder(tmp_path / "dark", [dark] * 9 + [sound]))
 
 
+@pytest.mark.parametrize("save", [lambda values: encode(values[..., 0]), tiff], ids=["grey", "colour"])
+@pytest.mark.parametrize(
+    ("low", "high", "place", "stray"),
+    [(0, 1023, (3, 5), 65535), (0, 4095, (3, 5), 60000), (0, 4095, 7, 65535), (29000, 31000, (3, 5), 0)],
+    ids=["saturated", "hot", "line", "dead"],
+)
+def test_stray_pixels_in_every_frame_hide_nothing(tmp_path, save, low, high, place, stray):
+    narrow, sound = (scaled(noise(32, 32, 3), *ends, np.uint16) for ends in ((low, high), (0, 65535)))
+    narrow[place] = sound[place] = stray
+    with pytest.raises(ValueError, match="value_range"):
+        ImageFolder(folder(tmp_path / "narrow", [save(narrow)] * 4))
+    assert len(ImageFolder(folder(tmp_path / "sound", [save(sound)] * 4))) == 4
+
+
+def test_dark_ink_on_white_and_white_dots_on_black_are_sound(tmp_path):
+    ink, dots = np.where(LEVELS < 40, LEVELS * 50, 65535), np.where(LEVELS < 3, 65535, 0)
+    for name, values in (("ink", ink), ("dots", dots)):
+        assert len(ImageFolder(folder(tmp_path / name, [encode(values.astype(np.uint16))] * 4))) == 4
+
+
 def test_a_range_clips_and_leaves_8_bits_alone(tmp_path):
     write(tmp_path, {"deep": encode(np.array([[np.nan, -5, 10, 15.1, 20, np.inf]], np.float32), "TIFF")})
     assert load_array(tmp_path / "deep", 1, value_range=(10, 20)).ravel().tolist() == [0, 0, 0, 130, 255, 255]
