@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -89,6 +90,19 @@ def test_every_layout_gives_the_same_boxes(tmp_path, write, caplog):
     assert_boxes(layout.val, VAL)
     assert [np.asarray(image).tobytes() for image, _ in layout.predict] == [one.pixels.tobytes() for one in TEST]
     assert layout.test is None and not caplog.records
+
+
+@pytest.mark.parametrize("places", ["path: {}\ntrain: images/train", "train: {}/images/train", "train: list.txt"])
+def test_a_copied_yolo_folder_never_reads_the_original(tmp_path, places):
+    bare_yolo(original := tmp_path / "original")
+    save(original / "list.txt", "\n".join(f"{original}/images/train/{scene.name}.png" for scene in TRAIN))
+    save(original / "data.yaml", f"names: {NAMES}\n" + places.format(original))
+    with pytest.raises(AnnotationError, match=r"original.*copy.* is beside it.*path: \."):
+        scan_boxes(shutil.copytree(original, tmp_path / "copy"))
+    shutil.copytree(original, tmp_path / "alone", ignore=shutil.ignore_patterns("images", "labels"))
+    (tmp_path / "link").symlink_to(original)
+    for root in ("original", "alone", "link"):
+        assert_boxes(scan_boxes(tmp_path / root).train, TRAIN)
 
 
 def test_real_coco_equals_pycocotools(real_data):

@@ -99,6 +99,7 @@ def describe_yolo(path: str) -> Yolo:
                 if all(found):
                     splits[split] = _labelled([image for place in found for image in _images(place, home)])
                     folders += filter(os.path.isdir, found)
+                    _refuse_original(path, [*found, *list(splits[split])[:: 1 + len(splits[split]) // 16]])
                 elif split == "test":  # Roboflow names a test folder even where it exports none.
                     log.warning("%s names the test split %s, which is not there.", printable(path), printable(entries))
                 else:
@@ -113,6 +114,20 @@ def _resolve(home: str, root: str, entry: str) -> str:
     entry = entry.replace("\\", "/")
     places = os.path.join(home, root, entry), os.path.join(home, entry.removeprefix("../")), os.path.join(home, entry)
     return next((os.path.normpath(place) for place in places[0 if root else 1 :] if os.path.exists(place)), "")
+
+
+def _refuse_original(path: str, places: list[str]) -> None:
+    """Raise if a YAML file leads out of its folder to what that folder has too, as one in a copied dataset does."""
+    home = os.path.dirname(path)
+    for place in (PurePath(place) for place in places if os.path.exists(place)):
+        for start in () if place.is_relative_to(home) else range(1, len(place.parts) - 1):
+            twin = os.path.join(home, *place.parts[start:])
+            if os.path.exists(twin) and not os.path.samefile(twin, place):
+                raise fault(
+                    path,
+                    f"it leads to {place}, but {twin} is beside it, so this folder may be a copy. To read this folder, "
+                    "write `path: .` and make the splits' paths relative. To read the other, move the YAML file there.",
+                )
 
 
 def _images(place: str, home: str) -> list[str]:
