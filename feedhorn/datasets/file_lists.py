@@ -100,6 +100,9 @@ def layout_of(listing: Listing, classes: Sequence[str] | None = None, predict: L
     layout = Layout(found.classes, train, val, test, unlabelled, account).stored_in(listing.store)
     if predict is not None and unlabelled is not None:
         unlabelled.store = predict.store
+        for name, column in listing.extras.items():  # the ages to predict from may all be whole by chance
+            if column.dtype.kind == "f" and unlabelled.extra_columns[name].dtype.kind == "i":
+                unlabelled.extra_columns[name] = unlabelled.extra_columns[name].astype(column.dtype)
     return layout
 
 

@@ -154,6 +154,9 @@ def test_a_quantity_or_a_list_is_no_class_unless_the_user_says_so(frame):
         ["16 0", "7 1 2", "5"],
         ["Mass", "Edema", "Mass|Edema"],
         [["a"], ["a", "b"], []],
+        ["cat", "dog", "cat dog"],
+        ["red round", "red small", "round small"],
+        ["clear wood", "clear wood lake", "clear wood road", "haze wood", "haze wood road"],
         [
             " ".join(tags)
             for size in (2, 3, 4)
@@ -164,6 +167,38 @@ def test_a_quantity_or_a_list_is_no_class_unless_the_user_says_so(frame):
 def test_several_labels_in_a_cell_are_not_one_class(frame, cells):
     with pytest.raises(ValueError, match='task="multilabel"'):
         module(frame.assign(kind=[cells[n % len(cells)] for n in NUMBERS]))
+
+
+@pytest.mark.parametrize("csv", [False, True])
+@pytest.mark.parametrize(
+    ("heading", "cells", "advice"),
+    [
+        ("Age", [23, 35, 41], "regression"),
+        ("unitPrice", [5, 10, 15], "regression"),
+        ("score", [1, 2, 3, 4, 5], "regression"),
+        ("y", list(range(20, 80, 3)), "regression"),
+        ("tags", ["red round", "green"], "multilabel"),
+        ("age_group", [1, 2, 3], None),
+        ("score", [0, 1], None),
+        ("stage", [1, 2, 4], None),
+        ("target", [0, 217, 482], None),
+        ("label", list(range(20, 80, 3)), None),
+        ("kind", [f"{rank} of {suit}" for rank in ("ace", "two", "king") for suit in ("clubs", "hearts")], None),
+        ("kind", ["Non Demented", "Mild Demented", "Very Mild Demented", "Moderate Demented"], None),
+        ("kind", ["dog", "hot dog", "sea lion", "lion"], None),
+    ],
+)
+def test_a_small_table_asks_for_its_task_only_with_a_reason(frame, csv, heading, cells, advice):
+    frame = frame[["id", "file"]].assign(**{heading: [cells[n % len(cells)] for n in NUMBERS]})
+    if advice:
+        with pytest.raises(ValueError, match=f'task="{advice}"'):
+            module(frame, heading, csv=csv)
+    assert set(module(frame, heading, csv=csv, task=advice and "multiclass").classes) == set(map(str, cells))
+
+
+def test_an_extra_column_has_one_type_in_training_and_in_predicting(frame):
+    dm = module(frame, extra_columns=["age"], predict=pd.DataFrame({"id": [30, 31], "age": [40, 50]}))
+    assert_equal(next(iter(dm.predict_dataloader()))[2]["age"], torch.tensor([40.0, 50.0]))
 
 
 @pytest.mark.parametrize("csv", [False, True])

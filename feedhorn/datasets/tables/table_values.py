@@ -19,8 +19,12 @@ _FLAGS = {"true": 1.0, "false": 0.0}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})")
 _ID = re.compile(r"0\d+|\d{19,}")  # whose digits a number would lose
-_CLASS_HEADING = re.compile(r"class|label|categ|species|(?<![a-z])i(d|dx|ndex)$", re.IGNORECASE)
-_QUANTITY_HEADING = re.compile(r"(?<![a-z])(age|year|price|count|score|weight|height)s?(?![a-z])", re.IGNORECASE)
+_CLASS_HEADING = re.compile(r"class|label|categ|species|group|(?<![a-z])i(d|dx|ndex)$")
+_QUANTITY_HEADING = re.compile(
+    r"(?<![a-z])(age|year|month|day|price|cost|count|num|amount|quantity|score|rating|percent|weight|mass|height|width"
+    r"|length|depth|area|volume|distance|duration|speed|angle|temperature)s?(?![a-z])"
+)
+_TAGS_HEADING = re.compile(r"(?<![a-z])(tags|keywords|genres|attributes)(?![a-z])")
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]+""")
 _MANY_CLASSES = 20
 
@@ -98,13 +102,13 @@ def _class_list(cell: str, separator: str | None) -> list[str] | None:
 def _refuse_other_tasks(table: Table, column: Column) -> None:
     """Raise where one class a row is probably not what the column means."""
     labels, start = set(column.values) - MISSING - {"-1"}, f"{table.name} has the column {column.name!r}, whose"
-    if len(labels) > _MANY_CLASSES and all(re.fullmatch(r"-?\d+(\.0*)?", label) for label in labels):
-        low, high = min(map(float, labels)), max(map(float, labels))
-        indices = low in (0, 1) and high - low + 1 == len(labels)
-        if _QUANTITY_HEADING.search(column.name) or not (indices or _CLASS_HEADING.search(column.name)):
+    heading = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower()
+    if len(labels) > 2 and all(re.fullmatch(r"-?\d+(\.0*)?", label) for label in labels):
+        values = sorted(map(float, labels))
+        if _may_be_quantity(values, heading, len(column.codes)):
             raise ValueError(
-                f"{start} {len(labels):,} different numbers, from {low:g} to {high:g}, could be a quantity or classes. "
-                'Pass task="regression" or task="multiclass".'
+                f"{start} {len(labels):,} different numbers, from {values[0]:g} to {values[-1]:g}, could be a quantity "
+                'or classes. Pass task="regression" or task="multiclass".'
             )
     if labels and all(label.startswith("[") and _class_list(label, None) is not None for label in labels):
         raise ValueError(
@@ -112,23 +116,43 @@ def _refuse_other_tasks(table: Table, column: Column) -> None:
             "cell is one class."
         )
     for separator in " |,;":
-        if joined := _joined(labels, separator):
+        if joined := _joined(labels, separator, bool(_TAGS_HEADING.search(heading))):
             raise ValueError(
                 f"{start} cells, such as {min(joined)!r}, seem to list several classes. Pass "
                 f'task="multilabel", label_separator={separator!r}; or task="multiclass" if each cell is one class.'
             )
 
 
-def _joined(labels: set[str], separator: str) -> list[str]:
+def _may_be_quantity(values: list[float], heading: str, rows: int) -> bool:
+    """Class ids are called so, or count up from 0 or 1, or are few and each on several rows."""
+    many, classes = len(values) > _MANY_CLASSES, _CLASS_HEADING.search(heading)
+    if _QUANTITY_HEADING.search(heading) and (many or not classes):
+        return True
+    indices = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
+    return not (indices or classes) and (many or (values[-1] > _MANY_CLASSES and 2 * len(values) > rows))
+
+
+def _joined(labels: set[str], separator: str, called_tags: bool) -> list[str]:
     """The labels that seem to be several, with `separator` between them."""
     parts = {label: list(map(str.strip, label.split(separator))) for label in labels if separator in label}
-    words = {word for cell in parts.values() for word in cell}
-    # Tags make far more combinations than there are tags, and in many lengths. Names of several words do not.
-    mixed = len(parts) > 2 * len(words) and len(set(map(len, parts.values()))) > 2
-    if mixed or (separator != "," and all(map(str.isdecimal, words))):
+    cells = list(parts.values())
+    words = {word for cell in cells for word in cell}
+    if all(map(str.isdecimal, words)):
+        tags = separator != "," or max(map(len, cells), default=0) > 2  # 1,5 is a fractional number
+    else:
+        # Tags make as many combinations as there are tags, and each may come anywhere in one. In names such as
+        # `ace of spades`, a word keeps its place.
+        tags = len(cells) >= len(words) and (_moves(cells) or _moves([cell[::-1] for cell in cells]))
+    if tags or called_tags:
         return list(parts)
+    # Among many classes, one may be named after two others by chance, as `ski mask` is.
     joined = [label for label, cell in parts.items() if labels.issuperset(cell)]
-    return joined if len(joined) > 1 or separator in "|;" else []
+    return joined if len(joined) > 1 or len(labels) <= _MANY_CLASSES or separator in "|;" else []
+
+
+def _moves(cells: list[list[str]]) -> bool:
+    """Whether a word that begins one cell comes later in another."""
+    return not {cell[0] for cell in cells}.isdisjoint(word for cell in cells for word in cell[1:])
 
 
 def numbers(table: Table, position: int) -> np.ndarray:
