@@ -175,24 +175,26 @@ def _cache(arguments: argparse.Namespace) -> int:
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
-    if arguments.path.lower().endswith(_TABLES) and os.path.isfile(arguments.path):
-        layout = _read_table(arguments)
-    elif (
-        arguments.image_dir
-        or arguments.path_column
-        or arguments.label_column
-        or arguments.split_column
-        or arguments.task
-    ):
-        raise ValueError(f"--image-dir and the columns go with a table, and {arguments.path} is none.")
-    else:
-        layout, _ = _scan(
-            arguments.path, arguments.classes, label_from=arguments.label_from, encoding=arguments.encoding
-        )
-    from feedhorn.explore.audit import audit
+    from feedhorn.datasets.account import LayoutInDoubt
+    from feedhorn.explore.report import Audit
 
-    for files in layout.splits.values():
-        files.value_range = arguments.value_range
-    report = audit(layout.splits, layout.classes)
+    try:
+        layout = _read(arguments)
+    except LayoutInDoubt as doubt:
+        report = Audit.in_doubt(doubt)
+    else:
+        from feedhorn.explore.audit import audit
+
+        for files in layout.splits.values():
+            files.value_range = arguments.value_range
+        report = audit(layout.splits, layout.classes)
     print(report.to_json() if arguments.json else report)
     return 0 if report.ok else 1
+
+
+def _read(arguments: argparse.Namespace) -> "Layout":
+    if arguments.path.lower().endswith(_TABLES) and os.path.isfile(arguments.path):
+        return _read_table(arguments)
+    if any(getattr(arguments, name) for name in ("image_dir", "path_column", "label_column", "split_column", "task")):
+        raise ValueError(f"--image-dir and the columns go with a table, and {arguments.path} is none.")
+    return _scan(arguments.path, arguments.classes, label_from=arguments.label_from, encoding=arguments.encoding)[0]

@@ -132,8 +132,10 @@ def test_inspect_says_how_a_folder_was_read(tmp_path, feedhorn):
 
 def test_inspect_does_not_settle_a_doubt_as_dogs_and_cats(tmp_path, feedhorn):
     write(tmp_path, [f"fold_{fold}/{animal}/1.png" for fold in "01" for animal in ("cat", "dog")])
-    status, _, err = feedhorn("inspect", tmp_path)
-    assert status == 2 and "classes=['cat', 'dog']" in err
+    status, out, _ = feedhorn("inspect", tmp_path)
+    assert status == 1 and "\n    For the inner one, pass classes=['cat', 'dog'].\n" in out
+    report = json.loads(feedhorn("inspect", tmp_path, "--json")[1])
+    assert (report["ok"], report["splits"]) == (False, {}) and "Either level" in report["problems"][0]
 
 
 def test_inspect_takes_a_table_of_deep_images(tmp_path, feedhorn):

@@ -32,3 +32,11 @@ class Account:
 
 class NoLabelsError(FileNotFoundError, ValueError):
     """A source has images, but not two classes of them."""
+
+
+class LayoutInDoubt(ValueError):
+    """A folder can be read in more than one way. The message gives the argument for each, and the audit reports it."""
+
+
+class ClassesInDoubt(NoLabelsError, LayoutInDoubt):
+    """A folder's subfolders may be its classes, but its labels are more likely somewhere else."""

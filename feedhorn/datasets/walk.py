@@ -70,6 +70,7 @@ class Folder:
     def __init__(self, path: str, is_valid_file: FileFilter | None = None, *, tree: Tree | None = None) -> None:
         self.path, self.name, self.tree = path, os.path.basename(path), tree
         self.is_valid_file = is_valid_file
+        self.masks: list[Folder] = []  # the subfolders that were taken out of `folders`, for holding masks
         self._depth = 0
         self._link_sites: tuple[Path, ...] = ()  # the real folders from which links led here
         self._links_to = Counter[Path]()  # shared by all the folders of one walk

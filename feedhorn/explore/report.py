@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
-from feedhorn.datasets.account import LeftOut
+from feedhorn.datasets.account import LayoutInDoubt, LeftOut
 from feedhorn.text import printable, some
 
 _CLASS_ROWS, _FINDINGS = 30, 20
@@ -57,6 +57,11 @@ class Audit:
     reading: list[str] = field(default_factory=list)  # Where the splits and the labels came from.
     left_out: list[LeftOut] = field(default_factory=list)
 
+    @classmethod
+    def in_doubt(cls, doubt: LayoutInDoubt) -> "Audit":
+        """A folder that can be read in several ways has no splits to check, so that is its one finding."""
+        return cls(None, {}, [], [], [str(doubt)], ["No image was read, because the layout is in doubt."])
+
     @property
     def faults(self) -> int:
         leaks = sum(found.across_splits or found.across_labels for found in self.duplicates)
@@ -71,7 +76,8 @@ class Audit:
 
     def __repr__(self) -> str:
         verdict = "No faults found." if self.ok else f"{self.faults:,} fault{'s' * (self.faults > 1)} found."
-        return "\n".join(map(printable, [*self._table(), *self._images(), *self._findings(), "", verdict]))
+        lines = [*(self._table() if self.splits else ()), *self._images(), *self._findings(), "", verdict]
+        return "\n".join(map(printable, lines)).lstrip("\n")
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -107,7 +113,9 @@ class Audit:
             yield from ("", "How it was read", *(f"  {self._short(note)}" for note in self.reading))
         gone = [f"{self._short(one.path)}: {one.count:,} image(s) {one.reason}" for one in self.left_out]
         yield from _section("Left out", gone)
-        yield from _section("Problems", self.problems)
+        if self.problems:
+            yield from ("", f"Problems: {len(self.problems):,}")
+            yield from (f"  {line}" for problem in self.problems for line in problem.split("\n"))
         yield from _section("Unreadable files", [f"{self._name(bad)}: {bad.cause}" for bad in self.unreadable])
         kinds = {
             "Identical images in different splits": [one for one in self.duplicates if one.across_splits],

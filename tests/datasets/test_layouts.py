@@ -70,6 +70,10 @@ def test_split_words_among_others(tmp_path, train, test, predict):
         ["mask", "no_mask"],
         ["helmet", "mask"],
         ["cat/images", "cat/more", "dog"],
+        ["cat/cat_01", "cat/cat_02", "dog/dog_01", "dog/dog_02"],
+        ["fake_images/clip1", "fake_images/clip2", "real_images/clip3", "real_images/clip4"],
+        ["chess_set/old", "chess_set/new", "teapot/red", "teapot/blue"],
+        ["cat", "cat/more", "cat/old", "dog", "dog/more", "dog/new", "dog/old"],
     ],
 )
 def test_ordinary_classes_stay_classes(tmp_path, folders):
@@ -83,12 +87,26 @@ def test_ordinary_classes_stay_classes(tmp_path, folders):
         ["fold_0/ill", "fold_0/well", "fold_1/ill"],
         ["east/east/ill", "east/east/well", "north/ill", "south/ill", "south/well"],
         ["a/abbey", "a/alley", "b/bar"],
+        ["colon_image_sets/colon_aca", "colon_image_sets/colon_n", "lung_image_sets/lung_n"],
+        ["colon/colon_aca", "colon/colon_n", "lung/lung_aca", "lung/lung_n"],
+        ["Fruit Dataset/fig", "Fruit Dataset/lime", "PetImages/cat", "PetImages/dog"],
         [f"{patient}/{label}" for patient in range(25) for label in "01"],
     ],
 )
 def test_two_levels_are_an_error_whose_lines_give_each(tmp_path, folders):
     outer, inner = ({"train": {name: name.split("/")[at] for name in folders}} for at in (0, -1))
     assert readings(write(tmp_path, images(*folders))) == [outer, inner]
+
+
+@pytest.mark.parametrize("root", [".", "images_background"])
+def test_characters_in_alphabets_in_collections(tmp_path, root):
+    lengths = {"images_background/Greek": 3, "images_background/Latin": 2, "images_evaluation/Tibetan": 4}
+    folders = [f"{alphabet}/character0{k}" for alphabet, length in lengths.items() for k in range(length)]
+    with pytest.raises(ValueError, match="Either level") as caught:
+        scan_folder(write(tmp_path, images(*folders)) / root)
+    line = re.search(r"of its own, pass label_from=(.*)\.$", str(caught.value))[1]
+    wanted = sorted(name.partition("/")[2] for name in folders if root in (".", name.partition("/")[0]))
+    assert sorted(found(tmp_path / root, label_from=eval(line))["train"].values()) == wanted
 
 
 def test_folds_inside_a_split(tmp_path):
@@ -99,6 +117,11 @@ def test_folds_inside_a_split(tmp_path):
 def test_doubtful_split_words_are_an_error_whose_lines_give_each(tmp_path):
     splits, classes = readings(write(tmp_path, images("bullet_train/a", "bullet_train/b", "test_tube")))
     assert splits["predict"] == {"test_tube": None} and set(classes["train"].values()) == {"bullet_train", "test_tube"}
+
+
+def test_images_that_are_called_unlabelled_are_no_class(tmp_path):
+    without, kept = readings(write(tmp_path, images("Unlabeled", "a", "b")))
+    assert without == {"train": {"a": "a", "b": "b"}} and kept["train"]["Unlabeled"] == "Unlabeled"
 
 
 @pytest.mark.parametrize("count", [2, 25])
@@ -174,6 +197,18 @@ def test_a_class_called_mask(tmp_path):
     with pytest.raises(ValueError, match=r"Left out: .*mask.*must be named in classes"):
         scan_folder(tmp_path / "twins")
     assert len(scan_folder(tmp_path / "twins", ["face", "mask"]).train) == 6
+
+
+def test_a_class_is_never_dropped_for_its_file_names_alone(tmp_path):
+    write(tmp_path, images("face", "helmet") + images("mask", name="{}.png"))
+    without, kept = (set(reading["train"].values()) for reading in readings(tmp_path))
+    assert (without, kept) == ({"face", "helmet"}, {"face", "helmet", "mask"})
+
+
+def test_a_training_class_is_never_dropped_from_validation(tmp_path):
+    write(tmp_path, images("train/face", "train/helmet", "val/face") + images("val/mask", name="{}.png"))
+    write(tmp_path, images("train/mask", name="m{}.png"))
+    assert readings(tmp_path)[1]["val"] == {"val/face": "face", "val/mask": "mask"}
 
 
 def test_a_png_for_each_jpeg_needs_a_word_from_the_user(tmp_path):

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from feedhorn.datasets.account import Account, NoLabelsError
+from feedhorn.datasets.account import Account, ClassesInDoubt, LayoutInDoubt, NoLabelsError
 from feedhorn.datasets.class_labels import tidy
 from feedhorn.datasets.folders.split_folders import (
     EXPECTED,
@@ -22,6 +22,7 @@ from feedhorn.datasets.folders.split_folders import (
     wraps,
 )
 from feedhorn.datasets.folders.split_names import name_splits, split_name
+from feedhorn.datasets.folders.stray_masks import names_masks
 from feedhorn.datasets.image_files import ImageFiles, Layout, unlabelled
 from feedhorn.datasets.paths import PathList, composed
 from feedhorn.datasets.walk import Folder
@@ -56,6 +57,8 @@ def by_folder(top: Folder, chosen: list[str], account: Account, flat_val: dict[s
         refuse_other_folders(train, held_out.values())
         refuse_two_levels(train)
     names = _training_classes(train, found, chosen, account)
+    if not chosen:
+        _refuse_lost_class(train, [unwrapped(folder, names) for folder in splits.values()], names)
     account.notes.append(f"labels: the names of the folders in {train.path}")
     files = _labelled(train, found, names, True, account)
     leave_out_loose(train, account)
@@ -105,7 +108,7 @@ def _splits_inside_classes(top: Folder, chosen: list[str], account: Account) -> 
         account.leave_out(folder.path, len(folder.images), "in no split folder")
     outer = any(composed(folder.name) in chosen for folder in top.folders)
     if not outer and (chosen or len(divided) == 1 or any(len(inner_names(f)) > 1 for _, f in parts["train"])):
-        raise ValueError(
+        raise LayoutInDoubt(
             f"{top.describe()}, and {divided[0].describe()}, which are splits.\n"
             f"  To use that folder alone, pass {printable(divided[0].path)}.\n"
             f"  If the outer folders are the classes, pass {classes_line(top, top.folders)}."
@@ -126,12 +129,12 @@ def _training_classes(train: Folder, found: Classes, chosen: list[str], account:
     if not chosen and len(filled) == 1:
         gone = some([f"{one.path}, {one.reason}" for one in account.left_out], 2)
         gone = gone and printable(f" Left out: {gone}. A class folder that was left out must be named in classes.")
-        raise NoLabelsError(
+        raise ClassesInDoubt(
             f"There is only one class, {min(filled)!r}: {train.describe()}.{gone} {_OTHER_LABELS} "
             f"If one class is what you want, pass classes={list(filled)}."
         )
     if not chosen and (stores := sorted(filter(_STORAGE.fullmatch, filled))):
-        raise NoLabelsError(
+        raise ClassesInDoubt(
             f"{train.describe()}, and {stores[0]!r} looks like no class. {_OTHER_LABELS} "
             f"If the folders are classes, pass {classes_line(train, train.folders)}."
         )
@@ -144,10 +147,21 @@ def _training_classes(train: Folder, found: Classes, chosen: list[str], account:
     seen: dict[str, str] = {}
     for name in () if chosen else names:
         if (other := seen.setdefault(tidy(name), name)) != name:
-            raise ValueError(
+            raise LayoutInDoubt(
                 f"The folders {other!r} and {name!r} look like one class. Merge them, or list both in classes."
             )
     return names
+
+
+def _refuse_lost_class(train: Folder, splits: list[Folder], names: list[str]) -> None:
+    """Raise if a folder that was taken for masks lies where a class would, with only twin names to go by."""
+    doubtful = [one for one in train.masks if one.images and not any(map(names_masks, one.images))]
+    if lost := doubtful + [one for split in splits for one in split.masks if composed(one.name) in names]:
+        raise LayoutInDoubt(
+            f"{lost[0].describe()}, as the folders beside it do. These could be masks, or a class.\n"
+            f"  If they are masks, pass {classes_line(train, [f for f in train.folders if f.name != lost[0].name])}.\n"
+            f"  If they are a class, pass {classes_line(train, train.folders + doubtful)}."
+        )
 
 
 def _validation(

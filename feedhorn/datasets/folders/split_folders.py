@@ -1,15 +1,18 @@
 """Whether a folder's subfolders are splits, classes or wrappers."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 
-from feedhorn.datasets.account import Account
+from feedhorn.datasets.account import Account, LayoutInDoubt
 from feedhorn.datasets.folders.split_names import name_splits, split_name
 from feedhorn.datasets.paths import composed
 from feedhorn.datasets.walk import Folder, split_of
 from feedhorn.text import printable
 
 EXPECTED = "Expected <root>/<class>/<image> or <root>/{train,val,test}/<class>/<image>, in a folder or an archive."
+_COLLECTION = re.compile(r"images?|imgs|dataset|(?<![a-z])(data|sets?)(?![a-z])")
+_BY_PATH = 'label_from=lambda path: "/".join(path.parts[-3:-1])'
 
 
 def split_folders(top: Folder, chosen: Collection[str], account: Account, flat: bool = False) -> dict[str, Folder]:
@@ -82,63 +85,74 @@ def held_out_folders(top: Folder, chosen: Collection[str], flat: bool = False) -
     return held
 
 
-def _same_split(top: Folder) -> ValueError:
-    return ValueError(
+def _same_split(top: Folder) -> LayoutInDoubt:
+    return LayoutInDoubt(
         f"{top.describe()}: two of these folders name the same split. Keep one, or pass a list to from_files. "
         f"If they are classes, pass {classes_line(top, top.folders)}."
     )
 
 
-def _split_or_class(top: Folder, train: Folder) -> ValueError:
+def _split_or_class(top: Folder, train: Folder) -> LayoutInDoubt:
     inner = unwrapped(train, ())
     as_split = f"pass {classes_line(inner, inner.folders)}" if inner.folders else f"pass {printable(train.path)} itself"
-    return ValueError(
+    return LayoutInDoubt(
         f"{top.describe()}: {train.name!r} could be a split or a class.\n"
         f"  If it is a split, {as_split}.\n  If it is a class, pass {classes_line(top, top.folders)}."
     )
 
 
 def refuse_two_levels(split: Folder) -> None:
-    """Raise if the subfolders hold the same subfolders, as folds, sites and patients do, and as classes may."""
+    """Raise if the subfolders' own subfolders could be the classes, as they are in folds, sites and groups."""
     filled = [folder for folder in split.folders if folder.has_images()]
     inner = [inner_names(folder) for folder in filled]
+    times = Counter(name for names in inner for name in names)
+    most, shared = max(1, len(filled) / 2), sum(count > 1 for count in times.values())
     usual, count = Counter(inner).most_common(1)[0]
-    same = len(usual) > 1 and count > max(1, len(filled) / 2)
+    same = len(usual) > 1 and count > most
     # Names that differ only in their numbers, such as fold_0 and fold_1, need less to be in doubt.
     series = len({"".join(filter(str.isalpha, folder.name)).lower() for folder in filled}) == 1
-    shared = [name for name, times in Counter(name for names in inner for name in names).items() if times > 1]
-    every = frozenset[str]().union(*inner)
-    # As in `a/abbey`, `a/alley` and `b/bar`.
-    letters = len(every) > len(filled) > 1 and all(map(_is_initial, filled, inner))
-    if same or letters or (series and all(inner) and len(every) > 1 and 2 * len(shared) >= len(every)):
+    folds = series and all(inner) and len(times) > 1 and 2 * shared >= len(times)
+    # As alphabets of different lengths all hold `character01` and `character02`.
+    overlap = sum(count > most for count in times.values()) > 1 and not any(folder.images for folder in filled)
+    if same or folds or overlap or (len(times) > len(filled) > 1 and all(map(_is_group, filled, inner))):
         first = unwrapped(max(filled, key=lambda folder: len(inner_names(folder))), ())
-        inner_line = f"classes={sorted(every)}" if len(every) <= 20 else classes_line(first, first.folders)
-        if every.issuperset(composed(folder.name) for folder in filled) or len(every) > max(20, len(first.folders)):
-            inner_line = "label_from=lambda path: path.parent.name"
-        raise ValueError(
-            f"{split.describe()}, and {first.describe()}, as others do. Either level could be the classes.\n"
-            f"  For the outer one, pass {classes_line(split, filled)}.\n  For the inner one, pass {inner_line}."
+        inner_line = f"classes={sorted(times)}" if len(times) <= 20 else classes_line(first, first.folders)
+        if all(composed(folder.name) in times for folder in filled) or len(times) > max(20, len(first.folders)):
+            depth = next((place.count("/") for place, names in first.walk() if place and names), 1)
+            inner_line = f"label_from=lambda path: path.parts[-{depth + 1}]"
+        raise LayoutInDoubt(
+            f"{split.describe()}, and {first.describe()}. Either level could be the classes.\n"
+            f"  For the outer one, pass {classes_line(split, filled)}.\n  For the inner one, pass {inner_line}.\n"
+            f"  To make each folder of images a class of its own, pass {_BY_PATH}."
         )
 
 
-def _is_initial(folder: Folder, inner: Collection[str]) -> bool:
-    return (
-        bool(inner) and folder.name.isalpha() and all(name[0] == folder.name and name[:3].isalpha() for name in inner)
-    )
+def _is_group(folder: Folder, inner: Collection[str]) -> bool:
+    """Whether a folder only gathers named things, as in `a/abbey`, `lung/lung_benign` and `image_set/Greek`.
+
+    Subfolders with numbers in their names are taken for the patients, videos or dates of one class.
+    """
+    outer = composed(folder.name).lower()
+    collection = _COLLECTION.search(outer)
+    names = [one.name for one in folder.folders] if collection else inner
+    words = [name.lower() for name in names if not any(map(str.isdecimal, name))]
+    named = 2 * len(words) > len(names) and not folder.images
+    return named and bool(collection or all(word.startswith(outer) for word in words))
 
 
 def refuse_other_folders(split: Folder, held_out: Collection[Folder]) -> None:
-    """Raise if some subfolders are `held_out`, or hold the others over again, as a set unzipped twice does."""
+    """Raise if some subfolders are `held_out`, are called unlabelled, or hold the others over again."""
     inside = {composed(folder.name): inner_names(folder) for folder in split.folders}
     copies = [folder for folder in split.folders if _repeats(inside[composed(folder.name)], inside)]
-    if odd := [*held_out, *(folder for folder in copies if folder not in held_out)]:
+    bare = [f for f in split.folders if f.name.lower() in ("unlabeled", "unlabelled") and len(split.folders) > 1]
+    if odd := [*held_out, *copies, *bare]:
         rest = [folder for folder in split.folders if folder not in odd]
         inner = unwrapped(rest[0], ()) if rest else split
         line = classes_line(split, rest)
         if held_out and inner_names(inner) & inner_names(odd[0]):
             line = classes_line(inner, inner.folders)
-        what = "a split" if held_out else "a second copy of the classes beside it"
-        raise ValueError(
+        what = "a split" if held_out else "a second copy of the classes beside it" if copies else "images with no label"
+        raise LayoutInDoubt(
             f"{split.describe()}: {odd[0].name!r} could be {what}, or a class.\n"
             f"  If it is no class, pass {line}.\n  If it is a class, pass {classes_line(split, split.folders)}."
         )
@@ -154,7 +168,7 @@ def classes_line(parent: Folder, folders: list[Folder]) -> str:
     """The argument that makes these folders the classes."""
     if len(folders) <= 20:
         return f"classes={sorted(composed(folder.name) for folder in folders)}"
-    others = sorted({folder.name for folder in parent.folders} - {folder.name for folder in folders})
+    others = sorted({folder.name for folder in parent.folders + parent.masks} - {folder.name for folder in folders})
     but = f" and p.name not in {others}" if others else ""
     return f"classes=sorted(p.name for p in Path({parent.path!r}).glob('[!.]*') if p.is_dir(){but})"
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-from feedhorn.datasets.account import Account
+from feedhorn.datasets.account import Account, LayoutInDoubt
 from feedhorn.datasets.paths import composed
 from feedhorn.datasets.walk import Folder
 
@@ -30,6 +30,7 @@ def leave_out_masks(top: Folder, classes: Collection[str], account: Account) -> 
         for masks in _mask_folders(folder, classes):
             account.leave_out(masks.path, masks.count(), _REASON)
             folder.folders.remove(masks)
+            folder.masks.append(masks)
         text = _letters(folder.images)
         if any(hint in text for hint in _HINTS) and (found := _mask_files(folder.images)):
             account.leave_out(folder.path_of(min(found)), len(found), _REASON)
@@ -88,7 +89,7 @@ def _mask_files(names: list[str]) -> set[str]:
 def _refuse_pairs(folder: Folder) -> None:
     jpegs = {_stem(name) for name in folder.images if name.lower().endswith(_JPEG)}
     if len(jpegs) > 2 and jpegs == {_stem(name) for name in folder.images if name.lower().endswith(".png")}:
-        raise ValueError(
+        raise LayoutInDoubt(
             f"{folder.describe()}: each JPEG has a PNG of the same name, which may be its mask. To leave the PNGs "
             'out, pass is_valid_file=lambda path: path.lower().endswith((".jpg", ".jpeg")). To keep them, add ".png".'
         )
