@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torchvision import transforms as T
+from torchvision.models import ResNet18_Weights
 
 from feedhorn import DataLoader
 from feedhorn.datamodules import ImageFolderDataModule, TensorDataModule
@@ -194,6 +195,12 @@ def test_a_small_table_asks_for_its_task_only_with_a_reason(frame, csv, heading,
         with pytest.raises(ValueError, match=f'task="{advice}"'):
             module(frame, heading, csv=csv)
     assert set(module(frame, heading, csv=csv, task=advice and "multiclass").classes) == set(map(str, cells))
+
+
+def test_imagenets_names_are_classes():
+    names = sorted(set(ResNet18_Weights.DEFAULT.meta["categories"]))
+    write(Path("images"), [f"{n}.png" for n in range(len(names))])
+    assert module(pd.DataFrame({"id": range(len(names)), "kind": names})).classes == names
 
 
 def test_an_extra_column_has_one_type_in_training_and_in_predicting(frame):

@@ -145,9 +145,10 @@ def _joined(labels: set[str], separator: str, called_tags: bool) -> list[str]:
         tags = len(cells) >= len(words) and (_moves(cells) or _moves([cell[::-1] for cell in cells]))
     if tags or called_tags:
         return list(parts)
-    # Among many classes, one may be named after two others by chance, as `ski mask` is.
+    # Among many classes, a few are named after two others by chance, as ImageNet's `ski mask` is.
     joined = [label for label, cell in parts.items() if labels.issuperset(cell)]
-    return joined if len(joined) > 1 or len(labels) <= _MANY_CLASSES or separator in "|;" else []
+    chance = 0 if len(labels) <= _MANY_CLASSES else 1 + len(labels) // 200
+    return joined if len(joined) > chance or separator in "|;" else []
 
 
 def _moves(cells: list[list[str]]) -> bool:
