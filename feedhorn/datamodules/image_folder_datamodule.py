@@ -18,6 +18,7 @@ from feedhorn.datamodules.predictions import Checkpoint
 from feedhorn.datamodules.splits import Split, share_size
 from feedhorn.datamodules.stratification import split_by_targets
 from feedhorn.datasets import ImageFiles
+from feedhorn.datasets.account import LayoutInDoubt
 from feedhorn.datasets.deep_images import checked_range
 from feedhorn.datasets.depth_check import check_depth
 from feedhorn.datasets.storage import StrPath
@@ -186,7 +187,10 @@ class ImageFolderDataModule(FileSourceDataModule):
         """Read every sample, and say how the folder or the table was read."""
         module = copy.copy(self)
         module._auditing = True  # It reports what `setup` would raise.
-        return super(ImageFolderDataModule, module).audit(progress)
+        try:
+            return super(ImageFolderDataModule, module).audit(progress)
+        except LayoutInDoubt as doubt:
+            return Audit.in_doubt(doubt)
 
     def _reading(self, files: ImageFiles, split: str) -> ImageFiles:
         if files.store is not None and self.loader is not None:

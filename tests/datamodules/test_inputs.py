@@ -155,6 +155,16 @@ def test_value_range_is_fused_and_names_the_cache(tmp_path, cache):
         assert np.array_equal((images[0, 0] * 255).round(), expected) and "per sample" not in module.explain()
 
 
+def test_the_audit_reports_a_layout_in_doubt(tmp_path):
+    module = ImageFolderDataModule(write(tmp_path, [f"{site}/{name}/{site}.png" for site in "xy" for name in "ab"]))
+    report = module.audit(progress=False)
+    assert report.faults == 1 and "For the inner one, pass classes=['a', 'b']." in str(report)
+    with pytest.raises(ValueError, match="Either level"):
+        module.setup()
+    module.classes, module.val_split = ["a", "b"], 0
+    assert module.audit(progress=False).splits["train"].classes == {"a": 2, "b": 2}
+
+
 def test_imagenet_reads_kaggles_copy(tmp_path):
     root = folder(tmp_path / "ILSVRC/Data/CLS-LOC/train", 9).parent
     draw(root / "val", ["v0.png", "v1.png"])
