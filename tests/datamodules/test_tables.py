@@ -197,8 +197,8 @@ def test_a_small_table_asks_for_its_task_only_with_a_reason(frame, csv, heading,
     assert set(module(frame, heading, csv=csv, task=advice and "multiclass").classes) == set(map(str, cells))
 
 
-def test_imagenets_names_are_classes():
-    names = sorted(set(ResNet18_Weights.DEFAULT.meta["categories"]))
+def test_imagenets_names_are_not_taken_for_tags():
+    names = sorted(set(map(str.lower, ResNet18_Weights.DEFAULT.meta["categories"])))  # Cardigan is a dog too.
     write(Path("images"), [f"{n}.png" for n in range(len(names))])
     assert module(pd.DataFrame({"id": range(len(names)), "kind": names})).classes == names
 
