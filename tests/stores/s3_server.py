@@ -12,6 +12,7 @@ from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import get_canned_acl, s3_backends
 from moto.server import create_backend_app
 from werkzeug.serving import make_server
+from werkzeug.wrappers import Request
 
 KEY, SECRET = "DUMMYKEYID0123", "dummy/secret+0123"
 PAGE = 7
@@ -37,7 +38,7 @@ class S3:
         self.reset()
 
     def reset(self):
-        self.heads = 0
+        self.heads, self.requests, self.region = 0, [], None
         self.latency, self.fault = 0, lambda key, attempt: None
         self.gets, self.pages, self.sent, self.in_flight, self.most_in_flight = Counter(), 0, 0, 0, 0
 
@@ -60,11 +61,15 @@ class S3:
         elif environ["REQUEST_METHOD"] == "GET" and not listing:
             with self._lock:
                 self.gets[key] += 1
+                self.requests.append(Request(dict(environ)))
                 self.in_flight += 1
                 self.most_in_flight, fault = max(self.most_in_flight, self.in_flight), self.fault(key, self.gets[key])
             time.sleep(1 if fault == "stall" else self.latency)
             with self._lock:
                 self.in_flight -= 1
+        if self.region and f"/{self.region}/s3/" not in environ["HTTP_AUTHORIZATION"]:
+            start_response("400 Bad Request", [("Content-Type", "application/xml")])
+            return [f"<Error><Code>AuthorizationHeaderMalformed</Code><Region>{self.region}</Region></Error>".encode()]
         if isinstance(fault, int):
             code = {403: "SignatureDoesNotMatch", 404: "NoSuchKey", 503: "SlowDown"}[fault]
             start_response(f"{fault} {code}", [("Content-Type", "application/xml")])

@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.datasets.stores.protocol import StoreError
+from feedhorn.datasets.stores.s3_reads import read_object
 from feedhorn.datasets.stores.urls import Private, guarded, login_of, public, revealed, without_secrets
 from feedhorn.text import printable
 
@@ -17,7 +19,7 @@ T = TypeVar("T")
 Options = Mapping[str, Any] | None
 Info = dict[str, Any]
 
-IN_FLIGHT = 64
+IN_FLIGHT = 128
 # The longest pause before each further attempt, in seconds.
 PAUSES: tuple[float, ...] = (0.1, 0.5, 2, 5)
 # An attempt may take this many seconds, and as long again for each megabyte.
@@ -65,10 +67,15 @@ class Remote:
     def read(self, below: str = "", size: int | None = None, start: int | None = None) -> bytes:
         """Return this file, or one below this folder: all of it, or `size` bytes from `start`."""
         span = {} if start is None or size is None else {"start": start, "end": start + size}
+        first = True
 
-        def fetch(system: Any, path: str) -> bytes:
+        def fetch(system: Any, folder: str) -> bytes:
+            nonlocal first
             limit = {"timeout": DEADLINE * (1 + (size or 0) / 2**20)} if system.async_impl else {}
-            content: bytes = system.cat_file(_joined(path, below), **span, **limit)
+            ask: Callable[[], bytes] = partial(system.cat_file, path := _joined(folder, below), **span, **limit)
+            if first and size and self.name.startswith(_S3):
+                first, ask = False, partial(read_object, system, path, start, size, DEADLINE, ask)
+            content = ask()
             if size is not None and len(content) != size:
                 cause = "the file has changed" + (", or the server cannot send parts of files" if span else "")
                 raise OSError(f"{len(content):,} bytes came in place of {size:,}, so {cause}")
