@@ -24,7 +24,7 @@ def check_depth(files: ImageFiles) -> None:
     if files.loader is not None or files.value_range is not None:
         return
     sample = _sample(files)
-    _ticket = files.store and files.store.expect(sample)
+    _ticket = files.store and files.store.preview(sample)
     ranges: dict[int, dict[str, tuple[float, float]]] = {}
     for path in sample:
         if sum(map(len, ranges.values())) == _DECODED:

@@ -15,7 +15,7 @@ from feedhorn.datasets import ImageFolder
 from feedhorn.datasets.stores import blobs, read_ahead, remote
 from feedhorn.datasets.stores.protocol import StoreError
 from feedhorn.datasets.stores.urls import guarded, public, revealed, without_secrets
-from tests.stores.helpers import assert_holds, epoch, huggingface, plainly, write_shards, write_zip
+from tests.stores.helpers import assert_holds, epoch, huggingface, plainly, write_shards, write_tar, write_zip
 from tests.stores.s3_server import KEY, SECRET
 from tests.stores.test_every_source import Recorder
 
@@ -29,7 +29,6 @@ def opened(s3, folder):
     def make(**arguments):
         module = ImageFolderDataModule(url, storage_options=s3.options, **plainly(**arguments))
         module.setup("fit")
-        s3.gets.clear()
         return module
 
     return make
@@ -65,7 +64,8 @@ def test_a_lasting_fault_stops_the_run_and_is_no_bad_image(fault, tries, opened,
     s3.fault = lambda key, attempt: fault if key.endswith("003.jpg") else None
     with pytest.raises(StoreError, match=r"Cannot read s3://bucket/photos/ant/003\.jpg") as caught:
         list(module.train_dataloader())
-    assert s3.gets["photos/ant/003.jpg"] <= tries + 4 * (fault == "drop")  # aiohttp itself tries a dropped one twice.
+    # s3fs repeats a request of obstore's that fails, and aiohttp itself tries a dropped one twice.
+    assert s3.gets["photos/ant/003.jpg"] <= 1 + tries + 4 * (fault == "drop")
     assert not module.bad_files and KEY not in told(caught.value)
     with pytest.raises(StoreError):
         module.audit(progress=False)
@@ -86,9 +86,10 @@ def test_a_listing_that_fails_is_an_error_and_not_a_smaller_dataset(opened, s3, 
         ImageFolderDataModule("memory://photos").setup()
 
 
-def test_a_file_that_changes_after_the_listing_is_noticed(opened, s3):
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_file_that_changes_after_the_listing_is_noticed(grows, opened, s3, photos):
     module = opened(on_error="skip")
-    s3.put("photos/ant/003.jpg", b"short")
+    s3.put("photos/ant/003.jpg", photos[3].content + b"more" if grows else b"short")
     with pytest.raises(StoreError, match="has changed"):
         list(module.train_dataloader())
 
@@ -103,6 +104,17 @@ def test_an_archive_that_is_replaced_is_no_bad_image(kind, s3, photos, tmp_path)
         module = make(f"s3://bucket/replaced.{kind}", **plainly(storage_options=s3.options, on_error="skip"))
         module.setup("fit")
     s3.put(f"replaced.{kind}", content[::-1])
+    with pytest.raises(StoreError, match="has changed"):
+        list(module.train_dataloader())
+
+
+def test_a_replaced_tar_does_not_give_one_image_for_another(s3, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(blobs._Copy, "reserve", lambda copy, size: False)
+    members = [("ant/0.jpg", photos[0].content.ljust(9999)), ("bee/0.jpg", photos[8].content.ljust(9999))]
+    s3.put("swapped.tar", write_tar(tmp_path / "a.tar", members).read_bytes())
+    module = ImageFolderDataModule("s3://bucket/swapped.tar", **plainly(storage_options=s3.options, cache=None))
+    assert_holds(module.train_dataloader(), [photos[0], photos[8]])
+    s3.put("swapped.tar", write_tar(tmp_path / "a.tar", members[::-1]).read_bytes())
     with pytest.raises(StoreError, match="has changed"):
         list(module.train_dataloader())
 
@@ -128,7 +140,6 @@ def test_shards_and_parquet_cross_the_network_once(room, s3, photos, tmp_path, m
     write_shards(tmp_path / "once", photos)
     huggingface(photos).to_parquet(tmp_path / "once/a.parquet", batch_size=8)
     url, arguments = s3.upload(tmp_path / "once", "once"), plainly(storage_options=s3.options)
-    arguments["value_range"] = 0, 65535  # Or setting up would look at the PNGs.
     shards, images = (
         sum(path.stat().st_size for path in tmp_path.glob("once/*.tar")),
         sum(len(p.content) for p in photos),
@@ -245,3 +256,28 @@ def test_reading_ahead_is_bounded_and_ends_with_its_ticket(monkeypatch):
     del ticket
     assert Idle.futures["b"].cancelled() and Idle.futures["c"].cancelled()
     assert store.read("b") == b"direct"
+
+
+class Counted(read_ahead.ReadAhead):
+    def __init__(self):
+        super().__init__()
+        self.fetched = []
+
+    def fetch(self, path):
+        self.fetched.append(path)
+        return path.encode() * 10
+
+    def remote_size(self, path):
+        return 10
+
+
+def test_previewed_bytes_serve_one_later_read_as_far_as_there_is_room(monkeypatch):
+    monkeypatch.setattr(read_ahead, "PREVIEW_BYTES", 25)
+    store = Counted()
+    for path in "abca":
+        _ticket = store.preview([path])
+        assert store.read(path) == path.encode() * 10
+    assert b"a" * 10 not in pickle.dumps(store)
+    _ticket = store.expect(["a", "c"])
+    assert [store.read(path) for path in "abcb"] == [path.encode() * 10 for path in "abcb"]
+    assert sorted(store.fetched) == list("abbcc")

@@ -25,6 +25,10 @@ class ByteStore(Protocol):
         """Start to fetch these images for `read`, without waiting. They are dropped with the result, so keep it."""
         return None
 
+    def preview(self, paths: Sequence[str]) -> object:
+        """As `expect`, for a look at images that a loader will ask for later. It need not fetch them again."""
+        return self.expect(paths)
+
 
 class Tree(ByteStore, Protocol):
     """A store with folders. Every path in it is `root`, or `os.path.join(root, ...)`. `root` may be a URL."""

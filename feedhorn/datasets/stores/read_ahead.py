@@ -13,6 +13,8 @@ from feedhorn.datasets.stores.remote import IN_FLIGHT
 
 # What one call of `expect` may have fetched and not yet read.
 WINDOW_BYTES = 64 << 20
+# What may wait between `preview` and a loader's own read.
+PREVIEW_BYTES = 256 << 20
 
 
 class ReadAhead(ByteStore):
@@ -20,6 +22,7 @@ class ReadAhead(ByteStore):
 
     def __init__(self) -> None:
         self._requests = PerProcess[_Requests]()
+        self._previewed = _Previewed()
 
     def fetch(self, path: str) -> bytes:
         raise NotImplementedError
@@ -29,8 +32,24 @@ class ReadAhead(ByteStore):
         raise NotImplementedError
 
     def expect(self, paths: Sequence[str]) -> object:
-        sizes = {path: size for path in paths if (size := self.remote_size(path)) is not None}
-        return self._requests.get(_Requests).add(self.fetch, sizes, Counter(paths)) if sizes else None
+        return self._start(self._fetch_once, paths)
+
+    def preview(self, paths: Sequence[str]) -> object:
+        return self._start(self._fetch_and_keep, paths)
+
+    def _start(self, fetch: Callable[[str], bytes], paths: Sequence[str]) -> object:
+        requests = self._requests.get(_Requests)
+        sizes = {path: size for path in requests.lacking(paths) if (size := self.remote_size(path)) is not None}
+        return requests.add(fetch, sizes, Counter(paths)) if sizes else None
+
+    def _fetch_once(self, path: str) -> bytes:
+        return self._previewed.pop(path, None) or self.fetch(path)
+
+    def _fetch_and_keep(self, path: str) -> bytes:
+        content = self._fetch_once(path)
+        if sum(map(len, list(self._previewed.values()))) + len(content) <= PREVIEW_BYTES:
+            self._previewed[path] = content
+        return content
 
     def read(self, path: str) -> bytes:
         requests = self._requests.get(_Requests)
@@ -38,10 +57,17 @@ class ReadAhead(ByteStore):
             if future := requests.take(path):
                 with suppress(CancelledError):
                     return future.result()
-            return self.fetch(path)
+            return self._fetch_once(path)
         except StoreError:
             requests.cancel()  # Or the program could not end until each of them had failed too.
             raise
+
+
+class _Previewed(dict[str, bytes]):
+    """Forked workers inherit these bytes, and a pickle leaves them out."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Previewed, ()
 
 
 class _Ticket:
@@ -64,6 +90,10 @@ class _Requests:
     def __init__(self) -> None:
         self._pool, self._lock = ThreadPoolExecutor(IN_FLIGHT, "store-reader"), threading.Lock()
         self._tickets = weakref.WeakValueDictionary[str, _Ticket]()
+
+    def lacking(self, paths: Sequence[str]) -> list[str]:
+        with self._lock:
+            return [path for path in paths if path not in self._tickets]
 
     def add(self, fetch: Callable[[str], bytes], sizes: dict[str, int], reads: Counter[str]) -> _Ticket:
         with self._lock:

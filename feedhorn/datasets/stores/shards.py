@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import zlib
 from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,14 +12,14 @@ from typing import IO
 
 from feedhorn.datasets.image_files import Layout
 from feedhorn.datasets.storage import is_writable, locked, scratch
-from feedhorn.datasets.stores.blobs import Blob, LocalBlob, changed, kept_at
+from feedhorn.datasets.stores.blobs import Blob, kept_at
 from feedhorn.datasets.stores.layouts import Finder, Label, Rows, by_split, make_layout
 from feedhorn.datasets.stores.names import Names, below
 from feedhorn.datasets.stores.places import Patterns, common_folder, find_files, for_each
 from feedhorn.datasets.stores.read_ahead import ReadAhead
 from feedhorn.datasets.stores.remote import Options
 from feedhorn.datasets.stores.split_names import by_name, check_apart
-from feedhorn.datasets.stores.tars import Member, NotInPlace, members
+from feedhorn.datasets.stores.tars import Member, NotInPlace, checksum_of, members, read_member
 from feedhorn.datasets.walk import IMAGE_SUFFIXES
 from feedhorn.text import printable
 
@@ -94,11 +93,7 @@ class _Shards(ReadAhead):
         return self._blobs[self._shards[row]], self._starts[row], self._sizes[row]
 
     def fetch(self, path: str) -> bytes:
-        blob, start, size = self._locate(path)
-        content = blob.read(start, size)
-        if not isinstance(blob, LocalBlob) and zlib.crc32(content) != self._checksums[self._names.row(path)]:
-            raise changed(blob)
-        return content
+        return read_member(*self._locate(path), self._checksums[self._names.row(path)])
 
     def remote_size(self, path: str) -> int | None:
         blob, _, size = self._locate(path)
@@ -136,9 +131,8 @@ def _read_index(blob: Blob, image: str | None, label: str | None) -> _Index:
                         raise ValueError(f"{printable(blob.name)} holds {member.name!r} twice. Give each its own key.")
                     if extension in holders:
                         texts[extension] = _content(stream, member)
-                    elif not isinstance(blob, LocalBlob):
-                        stream.seek(member.start)
-                        checksums[member.start] = zlib.crc32(stream.read(member.size))
+                    else:
+                        checksums[member.start] = checksum_of(blob, stream, member)
     except NotInPlace as error:
         raise ValueError(
             f"{printable(blob.name)} cannot be read in any order, because {error}. Use plain .tar shards."

@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from feedhorn.datasets.stores.blobs import Blob
+from feedhorn.datasets.stores.blobs import Blob, LocalBlob, changed
 from feedhorn.text import printable
 
-_RECORD = 512
+_RECORD, _PIECE = 512, 1 << 20
 _END = bytes(_RECORD)
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 # Long names and attributes are members of their own. This is far more than any needs.
@@ -76,9 +76,27 @@ def members(blob: Blob, stream: IO[bytes]) -> Iterator[Member]:
             yield seen[last]
 
 
+def checksum_of(blob: Blob, stream: IO[bytes], member: Member) -> int:
+    """A tar has no checksums, and a remote one may be replaced unseen. A local one is looked at with each read."""
+    if isinstance(blob, LocalBlob):
+        return -1
+    stream.seek(member.start)
+    checksum = 0
+    for done in range(0, member.size, _PIECE):
+        checksum = zlib.crc32(stream.read(min(_PIECE, member.size - done)), checksum)
+    return checksum
+
+
+def read_member(blob: Blob, start: int, size: int, checksum: int) -> bytes:
+    content = blob.read(start, size)
+    if not isinstance(blob, LocalBlob) and zlib.crc32(content) != checksum:
+        raise changed(blob)
+    return content
+
+
 def _check_end(blob: Blob, stream: IO[bytes], last: str) -> None:
     """Only padding may follow the end. Anything else is a second tar, or what lies beyond a hole."""
-    while rest := stream.read(1 << 20):
+    while rest := stream.read(_PIECE):
         if rest.count(0) < len(rest):
             raise _broken(blob, "damaged, or joined to another tar,", last)
 

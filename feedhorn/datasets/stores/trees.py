@@ -15,7 +15,7 @@ from feedhorn.datasets.stores.names import Folders, below, short_hash
 from feedhorn.datasets.stores.protocol import Tree
 from feedhorn.datasets.stores.read_ahead import ReadAhead
 from feedhorn.datasets.stores.remote import Remote, version_of
-from feedhorn.datasets.stores.tars import NotInPlace, members, tidy
+from feedhorn.datasets.stores.tars import NotInPlace, checksum_of, members, read_member, tidy
 from feedhorn.text import printable
 
 # A zip member's own header: its signature, and the lengths of the name and the extra field that follow.
@@ -81,10 +81,15 @@ class _Archive(_Listed):
 class Tar(_Archive):
     def __init__(self, blob: Blob) -> None:
         with blob.open_whole() as stream:
-            super().__init__(blob, {name: (start, size, size) for name, start, size in members(blob, stream)})
+            rows: dict[str, tuple[int, ...]] = {
+                member.name: (member.start, member.size, member.size, checksum_of(blob, stream, member))
+                for member in members(blob, stream)
+            }
+        super().__init__(blob, rows)
 
     def fetch(self, path: str) -> bytes:
-        return self._blob.read(*self._row(path)[:2])
+        start, size, _, checksum = self._row(path)
+        return read_member(self._blob, start, size, checksum)
 
 
 class Zip(_Archive):
