@@ -18,6 +18,8 @@ _QUERY = re.compile(r"\?[^?]*=.*")
 _SIGNED = re.compile(r"(credential|signature|token|accesskeyid|\bsig)=[^\s&,'\"]+", re.IGNORECASE)
 # Azure writes a container's name where others write a user's.
 _CONTAINERS = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://")
+# What a saved configuration holds in place of a credential.
+HIDDEN = "<hidden: pass it again>"
 
 
 class Private(Mapping[str, Any]):
@@ -26,6 +28,8 @@ class Private(Mapping[str, Any]):
     def __init__(self, options: Mapping[str, Any]) -> None:
         if not isinstance(options, Mapping):
             raise ValueError(f"storage_options must be a dict, or None; got a {type(options).__name__}.")
+        if HIDDEN in _secrets(options):
+            raise ValueError("storage_options came from a saved config, which holds no credentials. Pass them again.")
         self._options = dict(options)
 
     def __getitem__(self, name: str) -> Any:
