@@ -1,7 +1,7 @@
 """Training crops from Hugging Face, WebDataset, Parquet, a zip and an object store: `sources --data DIR`.
 
 `DIR/photos` holds JPEGs in class folders. No loader's start-up counts. Each first epoch is that of a new datamodule,
-and a figure is the median of several, taken in turn with the peer's where that is feedhorn too.
+and a figure is the median of several. Where the peer is feedhorn too they take turns, and each turn gives one ratio.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from operator import truediv
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -116,28 +117,29 @@ def speed(batches: Iterable[Any]) -> float:
     return sum(len(images) for images, _ in batches) / (time.perf_counter() - start)
 
 
-def compare(name: str, peer: str, make: Callable[[str], Any], repeats: int) -> list[list[float]]:
-    """Images a second in the first epoch and in later ones, for a source and for its peer."""
+def compare(name: str, peer: str, make: Callable[[str], Any], repeats: int) -> Iterator[tuple[float, float, float]]:
+    """For the first epoch and then for later ones: a source's images a second, its peer's, and their ratio."""
     found: dict[str, list[tuple[float, float]]] = {name: [], peer: []}
     if peer != "folder":  # It keeps no pixels, so all its epochs are alike.
         next(iter(batches := make(peer)))
-        found[peer].append((speed(batches),) * 2)
-        del batches
-    next(iter(make(name)))
+        found[peer] = [(speed(batches),) * 2] * repeats
+    speed(batches := make(name))
     for _ in range(repeats):
         for ours in [name, peer] if peer == "folder" else [name]:
-            gc.collect()
+            # The last cache is freed only now: a virtual machine hands idle memory back, and is slow to get it again.
             batches = make(ours)
+            gc.collect()
             found[ours].append((speed(batches), median(speed(batches) for _ in range(3))))
-            del batches
-    return [list(map(median, zip(*speeds, strict=True))) for speeds in found.values()]
+    for epoch in range(2):
+        own, others = ([speeds[epoch] for speeds in found[which]] for which in (name, peer))
+        yield median(own), median(others), median(map(truediv, own, others))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", nargs="*", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--staged", type=Path, help="a folder in which to keep the other formats between runs")
     arguments = parser.parse_args()
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "HF_DATASETS_OFFLINE": "1", "no_proxy": "127.0.0.1"}
@@ -150,9 +152,9 @@ def main() -> None:
             source, peer, *targets = ROWS[name]
             make = partial(loader, photos=photos, folder=folder, options=options)
             speeds = compare(name, peer, make, arguments.repeats)
-            for epoch, ours, theirs, target in zip(("first", "later"), *speeds, targets, strict=True):
-                ratio, wanted = f"{ours / theirs:.2f}x", f"{target}x" if target else ""
-                rows.append([source, epoch, f"{ours:,.0f}", PEERS[peer], f"{theirs:,.0f}", ratio, wanted])
+            for epoch, (ours, theirs, ratio), target in zip(("first", "later"), speeds, targets, strict=True):
+                wanted = f"{target}x" if target else ""
+                rows.append([source, epoch, f"{ours:,.0f}", PEERS[peer], f"{theirs:,.0f}", f"{ratio:.2f}x", wanted])
     print(table(["Source", "Epoch", "feedhorn", "Peer", "Peer's speed", "Ratio", "Target"], rows))
 
 
