@@ -1,7 +1,7 @@
 """Training crops from Hugging Face, WebDataset, Parquet, a zip and an object store: `sources --data DIR`.
 
 `DIR/photos` holds JPEGs in class folders. No loader's start-up counts. Each first epoch is that of a new datamodule,
-and a figure is the median of several. Where the peer is feedhorn too they take turns, and each turn gives one ratio.
+and a figure is the median of several. The sources take turns, and each turn gives one ratio.
 """
 
 import argparse
@@ -20,10 +20,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from benchmarks.data import list_photos
 from benchmarks.report import table
 
 BATCH, WORKERS, LATENCY, SHARDS = 64, 2, 0.03, 8
+# More than a batch of photos takes once decoded, and more batches than are under way at once.
+BATCH_BYTES, AHEAD = 48 << 20, 8
 # Each row's source and peer, and the targets for the first epoch and for later ones.
 ROWS = {
     "huggingface": ("Hugging Face Dataset", "torch-huggingface", 2, 20),
@@ -117,22 +121,35 @@ def speed(batches: Iterable[Any]) -> float:
     return sum(len(images) for images, _ in batches) / (time.perf_counter() - start)
 
 
-def compare(name: str, peer: str, make: Callable[[str], Any], repeats: int) -> Iterator[tuple[float, float, float]]:
-    """For the first epoch and then for later ones: a source's images a second, its peer's, and their ratio."""
-    found: dict[str, list[tuple[float, float]]] = {name: [], peer: []}
-    if peer != "folder":  # It keeps no pixels, so all its epochs are alike.
-        next(iter(batches := make(peer)))
-        found[peer] = [(speed(batches),) * 2] * repeats
-    speed(batches := make(name))
-    for _ in range(repeats):
-        for ours in [name, peer] if peer == "folder" else [name]:
-            # The last cache is freed only now: a virtual machine hands idle memory back, and is slow to get it again.
-            batches = make(ours)
-            gc.collect()
-            found[ours].append((speed(batches), median(speed(batches) for _ in range(3))))
-    for epoch in range(2):
-        own, others = ([speeds[epoch] for speeds in found[which]] for which in (name, peer))
-        yield median(own), median(others), median(map(truediv, own, others))
+def in_warm_memory(batches: Any) -> Iterator[Any]:
+    """The same batches, with memory freed just ahead of the pixel cache's need for it.
+
+    A virtual machine may hand memory back once it has been free for two seconds, and is slow to get it again. Left to
+    chance, that cost falls on whichever source's epoch lasts longer than that.
+    """
+    held = [np.ones(BATCH_BYTES, np.uint8) for _ in range(len(batches) + AHEAD)]
+    del held[:AHEAD]
+
+    def releasing() -> Iterator[Any]:
+        for batch in batches:
+            held.pop()
+            yield batch
+
+    return releasing()
+
+
+def measure(names: Iterable[str], make: Callable[[str], Any], repeats: int) -> dict[str, list[tuple[float, float]]]:
+    """Each loader's images a second in the first epoch and in later ones, for each turn."""
+    found: dict[str, list[tuple[float, float]]] = {}
+    for name in names:
+        next(iter(batches := make(name)))
+        # torch keeps no pixels, so all its epochs are alike.
+        found[name] = [(speed(batches),) * 2] * repeats if name.startswith("torch") else []
+    for name in [name for name in found if not found[name]] * repeats:
+        batches = make(name)
+        gc.collect()
+        found[name].append((speed(in_warm_memory(batches)), median(speed(batches) for _ in range(3))))
+    return found
 
 
 def main() -> None:
@@ -148,13 +165,14 @@ def main() -> None:
         folder = arguments.staged or Path(scratch)
         if not (folder / "photos.zip").exists():
             stage(photos, folder)
-        for name in arguments.only:
-            source, peer, *targets = ROWS[name]
-            make = partial(loader, photos=photos, folder=folder, options=options)
-            speeds = compare(name, peer, make, arguments.repeats)
-            for epoch, (ours, theirs, ratio), target in zip(("first", "later"), speeds, targets, strict=True):
-                wanted = f"{target}x" if target else ""
-                rows.append([source, epoch, f"{ours:,.0f}", PEERS[peer], f"{theirs:,.0f}", f"{ratio:.2f}x", wanted])
+        names = dict.fromkeys(which for name in arguments.only for which in (name, ROWS[name][1]))
+        found = measure(names, partial(loader, photos=photos, folder=folder, options=options), arguments.repeats)
+    for name in arguments.only:
+        source, peer, *targets = ROWS[name]
+        for number, (epoch, target) in enumerate(zip(("first", "later"), targets, strict=True)):
+            ours, theirs = ([turn[number] for turn in found[which]] for which in (name, peer))
+            ratio, wanted = f"{median(map(truediv, ours, theirs)):.2f}x", f"{target}x" if target else ""
+            rows.append([source, epoch, f"{median(ours):,.0f}", PEERS[peer], f"{median(theirs):,.0f}", ratio, wanted])
     print(table(["Source", "Epoch", "feedhorn", "Peer", "Peer's speed", "Ratio", "Target"], rows))
 
 
