@@ -142,21 +142,22 @@ class _File:
         return None if size < 0 else blob.read(start, size)
 
     @contextmanager
-    def _opened(self) -> Iterator["pq.ParquetFile"]:
+    def _opened(self, mapped: bool = False) -> Iterator["pq.ParquetFile"]:
         try:
             import pyarrow as pa
             import pyarrow.parquet as pq
         except ImportError as error:
             raise ImportError("Reading Parquet files needs: pip install 'feedhorn[parquet]'") from error
         try:
-            with self.blob.open() as stream:
-                yield pq.ParquetFile(stream, metadata=self._metadata, buffer_size=_BUFFER, pre_buffer=False)
+            with pa.memory_map(os.fsencode(self.blob.name)) if mapped else self.blob.open() as stream:
+                buffer = 0 if mapped else _BUFFER
+                yield pq.ParquetFile(stream, metadata=self._metadata, buffer_size=buffer, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
             raise StoreError(f"Cannot read the Parquet file {printable(self.blob.name)}: {error}") from error
 
     def _contents(self, number: int) -> Iterator[bytes | None]:
-        with self._opened() as file:
-            for batch in file.iter_batches(16, [number], [self._column], use_threads=False):
+        with self._opened(self._is_plain(self._chunk(number))) as file:
+            for batch in file.iter_batches(4, [number], [self._column], use_threads=False):
                 images = batch.column(0)
                 yield from (images.flatten()[0] if self.columns.has_paths else images).to_pylist()
 
@@ -214,7 +215,7 @@ class _Files(ReadAhead):
     """A path is a file's, then `#` and a row's number, then perhaps a slash and the image's own name."""
 
     def __init__(self, files: list[_File]) -> None:
-        super().__init__()
+        super().__init__(all(isinstance(file.blob, LocalBlob) for file in files))
         self._files = {file.blob.name.replace(os.sep, "/"): file for file in files}
         self._locks = PerProcess["tuple[threading.Semaphore, dict[tuple[str, int], threading.Lock]]"]()
 

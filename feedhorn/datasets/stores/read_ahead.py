@@ -20,8 +20,8 @@ PREVIEW_BYTES = 256 << 20
 class ReadAhead(ByteStore):
     """A store whose `expect` runs `fetch` on threads, for the paths to which `remote_size` gives a size."""
 
-    def __init__(self) -> None:
-        self._requests = PerProcess[_Requests]()
+    def __init__(self, local: bool = False) -> None:
+        self._local, self._requests = local, PerProcess[_Requests]()
         self._previewed = _Previewed()
 
     def fetch(self, path: str) -> bytes:
@@ -38,6 +38,8 @@ class ReadAhead(ByteStore):
         return self._start(self._fetch_and_keep, paths)
 
     def _start(self, fetch: Callable[[str], bytes], paths: Sequence[str]) -> object:
+        if self._local:
+            return None
         requests = self._requests.get(_Requests)
         sizes = {path: size for path in requests.lacking(paths) if (size := self.remote_size(path)) is not None}
         return requests.add(fetch, sizes, Counter(paths)) if sizes else None
@@ -52,6 +54,8 @@ class ReadAhead(ByteStore):
         return content
 
     def read(self, path: str) -> bytes:
+        if self._local:
+            return self.fetch(path)
         requests = self._requests.get(_Requests)
         try:
             if future := requests.take(path):

@@ -81,7 +81,7 @@ class _Index:
 
 class _Shards(ReadAhead):
     def __init__(self, names: Names, blobs: list[Blob], indices: list[_Index]) -> None:
-        super().__init__()
+        super().__init__(all(isinstance(blob, LocalBlob) for blob in blobs))
         self._names, self._blobs = names, blobs
         self._shards = array("i", (number for number, index in enumerate(indices) for _ in index.names))
         self._starts = array("q", (start for index in indices for start in index.starts))

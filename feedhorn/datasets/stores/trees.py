@@ -10,7 +10,7 @@ import numpy as np
 
 from feedhorn.datasets.archives import Tally, size_limit
 from feedhorn.datasets.decode import UnreadableImageError
-from feedhorn.datasets.stores.blobs import Blob, check_unchanged
+from feedhorn.datasets.stores.blobs import Blob, LocalBlob, check_unchanged
 from feedhorn.datasets.stores.names import Folders, below, short_hash
 from feedhorn.datasets.stores.protocol import Tree
 from feedhorn.datasets.stores.read_ahead import ReadAhead
@@ -25,8 +25,8 @@ _GUESSED_SIZE = 1 << 20
 
 
 class _Listed(ReadAhead, Tree):
-    def __init__(self, root: str, names: Sequence[str]) -> None:
-        super().__init__()
+    def __init__(self, root: str, names: Sequence[str], local: bool = False) -> None:
+        super().__init__(local)
         self.root, self._names = root, Folders(root, names)
 
     def listing(self, folder: str) -> tuple[list[str], list[str]]:
@@ -65,7 +65,7 @@ class _Archive(_Listed):
         tally = Tally(blob.name, size_limit(blob.size))
         for name, row in rows.items():
             tally.add(name, row[2])
-        super().__init__(blob.name, list(rows))
+        super().__init__(blob.name, list(rows), isinstance(blob, LocalBlob))
         self._blob, self._rows = blob, np.array(list(rows.values()), np.int64)
 
     def _row(self, path: str) -> list[int]:
