@@ -12,7 +12,7 @@ from typing import IO
 
 from feedhorn.datasets.image_files import Layout
 from feedhorn.datasets.storage import is_writable, locked, scratch
-from feedhorn.datasets.stores.blobs import Blob, kept_at
+from feedhorn.datasets.stores.blobs import Blob, LocalBlob, kept_at
 from feedhorn.datasets.stores.layouts import Finder, Label, Rows, by_split, make_layout
 from feedhorn.datasets.stores.names import Names, below
 from feedhorn.datasets.stores.places import Patterns, common_folder, find_files, for_each
