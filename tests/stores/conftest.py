@@ -34,6 +34,7 @@ def _server():
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
         patch.setenv("no_proxy", "127.0.0.1")
         with serving() as server:
+            patch.setenv("AWS_ENDPOINT_URL", server.endpoint)
             yield server
 
 

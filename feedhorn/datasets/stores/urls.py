@@ -18,8 +18,8 @@ _QUERY = re.compile(r"\?[^?]*=.*")
 _SIGNED = re.compile(r"(credential|signature|token|accesskeyid|\bsig)=[^\s&,'\"]+", re.IGNORECASE)
 # Azure writes a container's name where others write a user's.
 _CONTAINERS = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://")
-# What a saved configuration holds in place of a credential.
-HIDDEN = "<hidden: pass it again>"
+# What a saved config holds in place of a credential. With a colon, YAML would make it a dict.
+HIDDEN = "<hidden, so pass it again>"
 
 
 class Private(Mapping[str, Any]):
