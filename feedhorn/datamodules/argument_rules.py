@@ -63,7 +63,7 @@ BY_SPLIT: Rule = optional(
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("val_split", "test_split", "unlabeled_val_split", "train_val_split"), SHARE),
     **dict.fromkeys(("normalize", "shuffle", "drop_last", "augment", "stratify", "pad_eval"), one_of(True, False)),
-    **dict.fromkeys((f"{split}_transforms" for split in SPLITS), TRANSFORM),
+    **dict.fromkeys((f"{split}_transforms" for split in (*SPLITS, "target")), TRANSFORM),
     **dict.fromkeys(("groups", "target_transform", "loader", "is_valid_file", "worker_init_fn"), FUNCTION),
     **dict.fromkeys(("seed", "fold", "num_imgs_per_val_class"), at_least(0)),
     **dict.fromkeys(("eval_batch_size", "max_side", "prefetch_factor"), optional(at_least(1))),

@@ -21,24 +21,8 @@ class derived:
         return self if module is None else self.compute(module)
 
 
-class Refused:
-    """An attribute of pl_bolts' that nothing here reads, so setting or overriding it must not pass in silence."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, module: Any, owner: type) -> Any:
-        return self if module is None else None
-
-    def __set__(self, module: Any, value: Any) -> None:
-        if value is not None:
-            raise self.error(type(module))
-
-    def error(self, owner: type) -> AttributeError:
-        return AttributeError(
-            f"{owner.__name__} would never use {self.name}, since its transforms take the image and its target "
-            "together. Put the steps in train_transforms and val_transforms, or in default_transforms()."
-        )
+def overrides(module: object, method: str, owner: type) -> bool:
+    return getattr(getattr(module, method), "__func__", None) is not getattr(owner, method)
 
 
 class SplitDataset:

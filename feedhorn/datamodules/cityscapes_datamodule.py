@@ -3,19 +3,26 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
+from torchvision import transforms
 from torchvision.datasets import Cityscapes
-from torchvision.transforms import v2
 
 from feedhorn.datamodules.argument_rules import one_of
-from feedhorn.datamodules.attributes import Refused, Transform
+from feedhorn.datamodules.attributes import Transform, overrides
 from feedhorn.datamodules.segmentation_datamodule import SegmentationDataModule
+from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets import Layout
 from feedhorn.datasets.annotations import SegmentationFiles, mask_layout
 from feedhorn.datasets.annotations.mask_layout import Pairs, listed_pairs
 from feedhorn.datasets.annotations.pairing import files_in
 from feedhorn.datasets.walk import Folder, open_folder
+from feedhorn.engine.pipeline.scenes.checks import takes_the_image_alone, with_mask_apart
+from feedhorn.engine.pipeline.scenes.joint import Joint
+from feedhorn.engine.pipeline.understanding import moves_pixels
 
 _LABELS = [label for label in Cityscapes.classes if label.id >= 0]
 _EXPECTED = "Download leftImg8bit and gtFine (or gtCoarse) from cityscapes-dataset.com, and unzip both into data_dir."
@@ -29,11 +36,12 @@ class CityscapesDataModule(SegmentationDataModule):
         quality_mode: "fine" or "coarse".
         target_type: "semantic" gives each pixel one of the 34 label ids. "instance" gives the same, except that the
             pixels of a person or a vehicle are 1000 times its label id plus its own number.
+        target_transforms: Takes each mask as a PIL image. The split's transforms then take the image alone.
         train_ids: With "semantic", give the 19 classes of the benchmark, and ignore the others.
     """
 
     name = "Cityscapes"
-    target_transforms, _default_transforms, _default_target_transforms = Refused(), Refused(), Refused()
+    extra_args: dict[str, Any] = {}  # Subclasses written for pl_bolts pass these to the datasets that they make.
     _RULES = {
         **SegmentationDataModule._RULES,
         "quality_mode": one_of("fine", "coarse"),
@@ -56,6 +64,7 @@ class CityscapesDataModule(SegmentationDataModule):
         train_transforms: Callable | None = None,
         val_transforms: Callable | None = None,
         test_transforms: Callable | None = None,
+        target_transforms: Callable | None = None,
         *,
         train_ids: bool = False,
         **kwargs: Any,
@@ -68,10 +77,42 @@ class CityscapesDataModule(SegmentationDataModule):
             val_transforms,
             test_transforms,
         )
+        self.target_transforms = target_transforms
         self.quality_mode, self.target_type, self.train_ids = quality_mode, target_type, train_ids
 
     def normalization(self) -> Transform:
-        return v2.Normalize([0.28689554, 0.32513303, 0.28389177], [0.18696375, 0.19017339, 0.18720214])
+        return transforms.Normalize([0.28689554, 0.32513303, 0.28389177], [0.18696375, 0.19017339, 0.18720214])
+
+    def default_transforms(self) -> Transform:
+        own = self._has_target_transforms() or overrides(self, "_default_transforms", CityscapesDataModule)
+        return self._default_transforms() if own else super().default_transforms()
+
+    def _default_transforms(self) -> Transform:
+        """pl_bolts' default for the image alone."""
+        return VisionDataModule.default_transforms(self)
+
+    def _default_target_transforms(self) -> Transform:
+        """The same for the mask alone."""
+        return _as_classes
+
+    def _has_target_transforms(self) -> bool:
+        return self.target_transforms is not None or overrides(self, "_default_target_transforms", CityscapesDataModule)
+
+    def _goes_apart(self, pipeline: Transform) -> bool:
+        """Whether the image and the mask each go through transforms of their own, as in pl_bolts."""
+        may_move = takes_the_image_alone(pipeline) and moves_pixels(pipeline) is not False
+        return may_move or self._has_target_transforms()
+
+    def _recipe(self, split: str) -> "partial[Transform]":
+        if self._goes_apart(self._given_transform("train") or self.default_transforms()):
+            return VisionDataModule._recipe(self, split)
+        return super()._recipe(split)
+
+    def _adapter(self, files: SegmentationFiles) -> Callable[[Transform], Joint]:
+        if not self._goes_apart(files.transform):
+            return super()._adapter(files)
+        step, coding = self.target_transforms or self._default_target_transforms(), files.coding
+        return partial(with_mask_apart, target_step=step, classes=coding.limit, ignore_index=coding.ignore_index)
 
     def _class_names(self) -> list[str]:
         if vars(self)["classes"] or self.mask_values:
@@ -105,3 +146,7 @@ class CityscapesDataModule(SegmentationDataModule):
             if instances and isinstance(files, SegmentationFiles):  # Classes are counted by label, and masks keep ids.
                 files.coding = replace(files.coding, labels={number: number for number in values})
         return layout
+
+
+def _as_classes(mask: Any) -> torch.Tensor:
+    return torch.from_numpy(np.array(mask, np.int64))

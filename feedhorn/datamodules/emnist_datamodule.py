@@ -29,6 +29,8 @@ class EMNISTDataModule(MNISTDataModule):
         strict_val_split: bool = False,
         **kwargs: Any,
     ) -> None:
+        if len(args) == 9 and isinstance(args[8], bool):  # pl_bolts has it after `drop_last`.
+            args, strict_val_split = args[:8], args[8]
         super().__init__(data_dir, *args, **kwargs)
         self.split, self.strict_val_split = split, strict_val_split
         self._check_split()

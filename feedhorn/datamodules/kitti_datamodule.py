@@ -3,15 +3,25 @@
 import os
 from typing import Any
 
+import numpy as np
+from torchvision import transforms
 from torchvision.datasets import Cityscapes
 from torchvision.transforms import v2
 
-from feedhorn.datamodules.attributes import Refused, Transform
+from feedhorn.datamodules.attributes import Transform, overrides
 from feedhorn.datamodules.segmentation_datamodule import SegmentationDataModule
+from feedhorn.datamodules.vision_datamodule import VisionDataModule
 from feedhorn.datasets.annotations.mask_layout import Pairs
 from feedhorn.datasets.kitti_dataset import IGNORE_INDEX, VALID_LABELS, kitti_pairs, kitti_values
+from feedhorn.engine.pipeline.scenes.joint import ImageAlone
+from feedhorn.transforms.composing import Steps
 
 _CLASSES = [label.name for label in Cityscapes.classes if label.id in VALID_LABELS]
+
+
+def _split(name: str) -> property:
+    """pl_bolts' name for a split's dataset, which is there before any `setup`."""
+    return property(lambda dm: dm._ready(name), lambda dm, dataset: setattr(dm, f"dataset_{name}", dataset))
 
 
 class KittiDataModule(SegmentationDataModule):
@@ -24,7 +34,7 @@ class KittiDataModule(SegmentationDataModule):
     """
 
     name = "kitti"
-    _default_transforms = Refused()
+    trainset, valset, testset = _split("train"), _split("val"), _split("test")
 
     def __init__(
         self,
@@ -50,10 +60,16 @@ class KittiDataModule(SegmentationDataModule):
         super().__init__(data_dir or os.getcwd(), val_split, num_workers, test_split=test_split, seed=seed, **own)
 
     def normalization(self) -> Transform:
-        return v2.Normalize([0.35675976, 0.37380189, 0.3764753], [0.32064945, 0.32098866, 0.32325324])
+        return transforms.Normalize([0.35675976, 0.37380189, 0.3764753], [0.32064945, 0.32098866, 0.32325324])
 
     def default_transforms(self) -> Transform:
+        if overrides(self, "_default_transforms", KittiDataModule):
+            return v2.Compose([v2.Resize(self.dims[1:]), ImageAlone(Steps([np.array, self._default_transforms()]))])
         return v2.Compose([v2.Resize(self.dims[1:]), *self._finishing()])
+
+    def _default_transforms(self) -> Transform:
+        """pl_bolts' default for the stretched image alone, which it takes as an array."""
+        return VisionDataModule.default_transforms(self)
 
     def _class_names(self) -> list[str]:
         return list(vars(self)["classes"] or super()._class_names())

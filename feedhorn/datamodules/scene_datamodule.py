@@ -20,6 +20,7 @@ from feedhorn.datasets.storage import StrPath, absolute
 from feedhorn.datasets.stores.urls import is_url
 from feedhorn.datasets.walk import Folder, open_folder
 from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.pipeline.scenes.alignment import check_alignment, unread_steps
 from feedhorn.engine.pipeline.scenes.evaluation import letterbox, whole_scene_recipe
 from feedhorn.engine.pipeline.scenes.joint import Joint
 from feedhorn.engine.sources.wrappers import rebuilt, unwrap
@@ -47,6 +48,9 @@ class SceneDataModule(ImageFolderDataModule):
     # The arguments, other than `classes`, that decide how the data is read.
     _READING: tuple[str, ...] = ()
     _pad_masks_with = 0
+    # Set to False to use transforms of your own although a drawn image comes out of them apart from its target.
+    check_alignment = True
+    _aligned: tuple[list[Transform], ...] = ()  # The steps that have passed that check.
 
     @property
     def _layout(self) -> Layout:
@@ -107,9 +111,16 @@ class SceneDataModule(ImageFolderDataModule):
         return self._datasets.ready(self, split)
 
     def _needed(self, split: str) -> Any:
-        files = unwrap(dataset := super()._needed(split))[0]
+        return self._checked(super()._needed(split))
+
+    def _checked(self, dataset: Any) -> Any:
+        """Refuse a pipeline that cannot move the targets, or is seen not to."""
+        files, rows = unwrap(dataset)
         if isinstance(files, SceneFiles) and files.adapt and files.transform is not None:
-            files.adapt(files.transform)  # Refuses a pipeline that cannot move the targets.
+            steps = unread_steps(joint := files.adapt(files.transform))
+            if steps and self.check_alignment and steps not in self._aligned:
+                check_alignment(joint, files.frames.sizes[rows[0]].tolist(), files.channels)
+                self._aligned = (*self._aligned[-3:], steps)
         return dataset
 
     def _how_to_get(self, split: str) -> str:

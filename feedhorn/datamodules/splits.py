@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from feedhorn.datamodules.rebalancing import rebalanced
+from feedhorn.datasets.imagenet_dataset import among_first
 from feedhorn.engine.cpu.kernels.table import Ints
 
 
@@ -102,10 +103,8 @@ def _place_in_class(labels: Ints, sizes: Ints) -> np.ndarray:
 def last_of_each_class(labels: Ints, seed: int, count: int) -> Split:
     """Hold out exactly `count` samples of each class."""
     order = permutation(len(labels), seed)
-    by_class = np.argsort(labels[order], kind="stable")
     sizes = np.unique(labels, return_counts=True)[1]
     if count >= sizes.min():
         raise ValueError(f"num_imgs_per_val_class must be below {sizes.min()}, the smallest class's size; got {count}.")
-    held = np.zeros(len(labels), bool)
-    held[by_class] = np.repeat(sizes.cumsum(), sizes) - np.arange(len(labels)) <= count
+    held = among_first(labels[order[::-1]], count)[::-1]
     return Split(order[~held], order[held], order[:0])

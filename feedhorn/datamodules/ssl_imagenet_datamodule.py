@@ -30,7 +30,7 @@ class SSLImagenetDataModule(ImagenetDataModule):
     ) -> None:
         loading = {"shuffle": shuffle, "pin_memory": pin_memory, "drop_last": drop_last}
         kwargs = {"seed": SEED, "augment": False, **loading, **kwargs}
-        super().__init__(data_dir, num_workers=num_workers, batch_size=batch_size, **kwargs)
+        super().__init__(data_dir, meta_dir, num_workers=num_workers, batch_size=batch_size, **kwargs)
 
     def default_transforms(self) -> Transform:
         return self._default_transforms()

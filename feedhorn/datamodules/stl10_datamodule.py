@@ -36,11 +36,11 @@ class STL10DataModule(VisionDataModule):
         num_workers: int | None = 0,
         batch_size: int = 32,
         seed: int = 42,
-        *,
+        *args: Any,
         normalize: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(data_dir, unlabeled_val_split, num_workers, normalize, batch_size, seed, **kwargs)
+        super().__init__(data_dir, unlabeled_val_split, num_workers, normalize, batch_size, seed, *args, **kwargs)
         self.train_val_split = train_val_split
 
     @property

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from argparse import ArgumentParser
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -19,7 +20,7 @@ from feedhorn.datamodules import (
     loading,
     split_transforms,
 )
-from feedhorn.datamodules.attributes import SPLITS, STAGES, Refused, SplitDataset, Transform, derived
+from feedhorn.datamodules.attributes import SPLITS, STAGES, SplitDataset, Transform, derived, overrides
 from feedhorn.datamodules.identity import fingerprint
 from feedhorn.datamodules.lightning import trainer_link
 from feedhorn.datamodules.lightning.base_class import DataModule
@@ -174,11 +175,6 @@ class VisionDataModule(DataModule):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for name, value in vars(cls).items():
-            if value is not None and isinstance(
-                inherited := inspect.getattr_static(cls.__mro__[1], name, None), Refused
-            ):
-                raise inherited.error(cls)
         if not hasattr(cls.setup, "is_tracked"):
             cls.setup = tracked(cls.setup)  # type: ignore[method-assign]
 
@@ -202,6 +198,18 @@ class VisionDataModule(DataModule):
         # Lightning's own `from_datasets` calls them `train_dataset` and so on.
         datasets = [kwargs.pop(f"{split}_dataset", None) if dataset is None else dataset for split, dataset in given]
         return DatasetsDataModule(*datasets, **kwargs)
+
+    @staticmethod
+    def add_dataset_specific_args(parent_parser: ArgumentParser) -> ArgumentParser:
+        """A parser like this one, with `--data_dir`, `--num_workers` and `--batch_size`."""
+        parser = ArgumentParser(parents=[parent_parser], add_help=False)
+        for name, default in {"data_dir": ".", "num_workers": 0, "batch_size": 32}.items():
+            parser.add_argument(f"--{name}", type=type(default), default=default)
+        return parser
+
+    def size(self, dim: int | None = None) -> Any:
+        """`dims`, or one of them."""
+        return self.dims if dim is None else self.dims[dim]
 
     # Classes
 
@@ -383,7 +391,7 @@ class VisionDataModule(DataModule):
         return loading.make_loader(self, dataset, split, shuffle)
 
     def _validates_as_usual(self) -> bool:
-        return getattr(self.val_dataloader, "__func__", None) is VisionDataModule.val_dataloader
+        return not overrides(self, "val_dataloader", VisionDataModule)
 
     @property
     def bad_files(self) -> list[str]:

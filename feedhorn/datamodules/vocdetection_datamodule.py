@@ -2,23 +2,28 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch.utils.data import DataLoader
 from torchvision.datasets.voc import DATASET_YEAR_DICT
 from torchvision.transforms import v2
 
 from feedhorn.datamodules.argument_rules import one_of, optional
-from feedhorn.datamodules.attributes import Refused, Transform
+from feedhorn.datamodules.attributes import Transform
 from feedhorn.datamodules.detection_datamodule import DetectionDataModule
 from feedhorn.datasets.annotations.box_layout import with_background
 from feedhorn.datasets.archives import extract
 from feedhorn.datasets.download import fetch, find_copy, sources
 from feedhorn.datasets.storage import absolute, locked, scratch
+from feedhorn.engine.pipeline.scenes.checks import with_boxes
+from feedhorn.engine.pipeline.scenes.joint import ImageAlone, Joint
+from feedhorn.engine.sources.wrappers import unwrap, with_transform
 
 CLASSES = (
-    "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog",
-    "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
+    "__background__", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
+    "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
 )  # fmt: skip
 
 
@@ -28,11 +33,11 @@ class VOCDetectionDataModule(DetectionDataModule):
     Args:
         data_dir: Where the download is kept; the working directory by default.
         year: From "2007" to "2012".
+        target_transforms: Takes each target's dict, after the split's transforms.
         image_size: A size for the default transforms to scale and pad to.
     """
 
     name = "vocdetection"
-    target_transforms = Refused()
     _RULES = {
         **DetectionDataModule._RULES,
         "year": one_of(*map(str, range(2007, 2013))),
@@ -52,6 +57,7 @@ class VOCDetectionDataModule(DetectionDataModule):
         train_transforms: Callable | None = None,
         val_transforms: Callable | None = None,
         test_transforms: Callable | None = None,
+        target_transforms: Callable | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -65,9 +71,26 @@ class VOCDetectionDataModule(DetectionDataModule):
             train_transforms=train_transforms,
             val_transforms=val_transforms,
             test_transforms=test_transforms,
-            **{"image_size": None, "classes": list(CLASSES), "format": "voc", **kwargs},
+            **{"image_size": None, "classes": list(CLASSES[1:]), "format": "voc", **kwargs},
         )
-        self.year = year
+        self.year, self.target_transforms = year, target_transforms
+
+    def train_dataloader(self, image_transforms: Callable | None = None) -> DataLoader:
+        """`image_transforms` takes each image alone, after the split's transforms."""
+        return self._then(image_transforms, "train") if image_transforms else super().train_dataloader()
+
+    def val_dataloader(self, image_transforms: Callable | None = None) -> Any:
+        return self._then(image_transforms, "val") if image_transforms else super().val_dataloader()
+
+    def _then(self, image_transforms: Transform, split: str) -> DataLoader:
+        if self._preprocessor is not None:
+            raise ValueError(f"With preprocessor=, put the steps of image_transforms in {split}_transforms.")
+        dataset = self._needed(split)
+        both = v2.Compose([unwrap(dataset)[0].transform, ImageAlone(image_transforms)])
+        return self._loader(self._checked(with_transform(dataset, both)), split, split == "train" and self.shuffle)
+
+    def _adapter(self, files: Any) -> Callable[[Transform], Joint]:
+        return partial(with_boxes, target_step=self.target_transforms)
 
     def default_transforms(self) -> Transform:
         return super().default_transforms() if self.image_size else v2.Compose(self._finishing())

@@ -4,6 +4,7 @@ from feedhorn.datasets.array_dataset import ArrayDataset
 from feedhorn.datasets.base_dataset import LightDataset
 from feedhorn.datasets.cifar10_dataset import CIFAR10, TrialCIFAR10
 from feedhorn.datasets.cifar100_dataset import CIFAR100
+from feedhorn.datasets.concat_dataset import ConcatDataset
 from feedhorn.datasets.decode import UnreadableImageError, load_image
 from feedhorn.datasets.dogcat_dataset import DogCat, download_dogcat, scan_dogcat
 from feedhorn.datasets.download import DownloadError
@@ -41,6 +42,7 @@ __all__ = [
     "ArrayDataset",
     "BinaryEMNIST",
     "BinaryMNIST",
+    "ConcatDataset",
     "DogCat",
     "DownloadError",
     "DummyDataset",

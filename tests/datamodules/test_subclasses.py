@@ -1,5 +1,6 @@
 """Code written for pl_bolts."""
 
+from argparse import ArgumentParser
 from importlib import import_module
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset, random_split
 from torchvision import transforms as T
 
+from feedhorn.datamodules import EMNISTDataModule, ImagenetDataModule, STL10DataModule
 from feedhorn.datamodules.vision_datamodule import VisionDataModule
+from feedhorn.datasets import ConcatDataset
 from tests.datamodules.helpers import Recorder, ids_in, numbered, run, trainer
 from tests.datasets.helpers import write
 from tests.datasets.test_named_datasets import CASES
@@ -197,3 +200,24 @@ def test_validation_drops_the_random_steps_that_a_dataset_class_holds_itself(tmp
     module = type("Module", (Mine,), {"dataset_cls": Augmented})(tmp_path, shuffle=False)
     torch.testing.assert_close(next(iter(module.val_dataloader()))[0], next(iter(Mine(tmp_path).val_dataloader()))[0])
     assert not torch.equal(*(next(iter(module.train_dataloader()))[0] for _ in range(2)))
+
+
+def test_pl_bolts_positional_arguments():
+    wanted = {"num_workers": 1, "batch_size": 7, "shuffle": False, "pin_memory": True, "drop_last": True}
+    for module, own in (
+        (
+            ImagenetDataModule(".", None, 3, 64, 1, 7, False, True, True),
+            {"num_imgs_per_val_class": 3, "image_size": 64},
+        ),
+        (ImagenetDataModule(".", 3, 64, 1, 7, False, True, True), {"num_imgs_per_val_class": 3, "meta_dir": None}),
+        (STL10DataModule(".", 9, 8, 1, 7, 5, False, True, True), {"seed": 5}),
+        (EMNISTDataModule(".", "digits", 9, 1, True, 7, 5, False, True, True, True), {"strict_val_split": True}),
+    ):
+        assert {name: getattr(module, name) for name in wanted | own} == wanted | own
+
+
+def test_pl_bolts_small_helpers():
+    parser = STL10DataModule.add_dataset_specific_args(ArgumentParser())
+    module = STL10DataModule(**vars(parser.parse_args(["--batch_size", "5"])))
+    assert (module.batch_size, module.size(), module.size(-1)) == (5, (3, 96, 96), 96)
+    assert list(ConcatDataset("abc", [1, 2])) == [("a", 1), ("b", 2), ("c", 1)]

@@ -1,10 +1,11 @@
 """Running a user's pipeline as written, on an image and its mask or boxes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.ops import box_convert
@@ -24,11 +25,23 @@ class TargetError(ValueError):
 
 
 @dataclass(frozen=True, eq=False)
+class ImageAlone:
+    """A step of a joint pipeline, made of a transform that pl_bolts calls without the target."""
+
+    transform: Step
+
+    def __call__(self, image: Any, target: Any) -> tuple[Any, Any]:
+        return call_transform(self.transform, image), target
+
+
+@dataclass(frozen=True, eq=False)
 class Joint:
     """A dataset's transform, from an image and its plain target to a tensor and its plain target."""
 
     pipeline: Step
     calling: Calling
+    # pl_bolts' `target_transforms`. It takes a mask as a PIL image, or finished boxes, and its result is left as it is.
+    target_step: Step = field(default=None, kw_only=True)
 
     def as_written(self, image: Any, target: Any) -> tuple[Any, Any]:
         """The pipeline's own results, unchecked."""
@@ -72,6 +85,12 @@ class WithMask(Joint):
     def allows(self, value: float) -> bool:
         return value == self.ignore_index or (0 <= value < self.classes and value == int(value))
 
+    def as_written(self, image: Any, target: Tensor) -> tuple[Any, Any]:
+        image, mask = super().as_written(image, target)
+        if self.target_step is None:
+            return image, mask
+        return image, self.target_step(Image.fromarray((mask if mask.dtype == torch.uint8 else mask.int()).numpy()))
+
     def _as_pair(self, image: Any, target: Tensor) -> tuple[Any, Any]:
         return self._pair(image, tv_tensors.Mask(target))
 
@@ -79,7 +98,9 @@ class WithMask(Joint):
         result = self.pipeline(image=image, mask=target.numpy())
         return result["image"], result["mask"]
 
-    def _finished(self, target: Any, size: tuple[int, ...]) -> Tensor:
+    def _finished(self, target: Any, size: tuple[int, ...]) -> Any:
+        if self.target_step is not None:
+            return target
         mask = target.numpy() if isinstance(target, Tensor) else np.asarray(target)
         if mask.shape != size:
             raise TargetError(f"The transforms give an image of {size} and a mask of {mask.shape}: move both together.")
@@ -118,8 +139,11 @@ class WithBoxes(Joint):
     def _as_pair(self, image: Any, target: dict[str, Tensor]) -> tuple[Any, Any]:
         boxes = tv_tensors.BoundingBoxes(target["boxes"], format="XYXY", canvas_size=functional.get_size(image))
         labels = _Labels.of(target["labels"], torch.arange(len(boxes)))
+        before = boxes.clone()
         image, result = self._pair(image, {**target, "boxes": boxes, "labels": labels})
         result = {**target, **result}
+        if result["boxes"] is boxes and not (len(boxes) and torch.equal(boxes, before)):
+            result["boxes"] = boxes.as_subclass(Tensor)  # Code that edits them in place knows nothing of their canvas.
         if isinstance(result["labels"], _Labels):
             untouched = [name for name in ("iscrowd", "area") if result[name] is target[name]]
             result |= {name: target[name][result["labels"].rows] for name in untouched}
@@ -146,7 +170,7 @@ class WithBoxes(Joint):
         kept = {name: target[name][found[:, 4].round().long()] for name in ("labels", "iscrowd", "area")}
         return result["image"], {**target, **kept, "boxes": moved}
 
-    def _finished(self, target: dict[str, Any], size: tuple[int, ...]) -> dict[str, Any]:
+    def _finished(self, target: dict[str, Any], size: tuple[int, ...]) -> Any:
         boxes = target["boxes"]
         if isinstance(boxes, tv_tensors.BoundingBoxes) and (*boxes.canvas_size, boxes.format.name) != (*size, "XYXY"):
             found = f"{boxes.format.name} boxes for one of {tuple(boxes.canvas_size)}"
@@ -161,4 +185,4 @@ class WithBoxes(Joint):
         if target.keys() <= _TARGET_KEYS:  # A column of the user's own might no longer line up.
             kept = (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
             columns = {name: column[kept] for name, column in columns.items()}
-        return {**target, **columns}
+        return {**target, **columns} if self.target_step is None else self.target_step({**target, **columns})

@@ -91,7 +91,8 @@ class Placements:
         for axis in (1, 0):
             numbers = np.ascontiguousarray(np.indices(size, np.int32)[axis] + _FIRST_MARK)
             lines = np.asarray(self._joint.as_written(image, torch.from_numpy(numbers))[1]).astype(int) - _FIRST_MARK
-            shape, lines = lines.shape, lines if axis else lines.T
+            lines = lines.reshape(shape := lines.shape[-2:])
+            lines = lines if axis else lines.T
             line = lines.max(axis=0)
             inside = np.flatnonzero(line >= 0)
             steps = np.diff(line[inside])

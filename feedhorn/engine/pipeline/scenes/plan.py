@@ -78,6 +78,8 @@ def _retypes(step: Step) -> bool:
 
 
 def _following(joint: Joint) -> FollowingMasks | FollowingBoxes | None:
+    if joint.target_step is not None:
+        raise Unfusable("the target has transforms of its own")
     if joint.calling == "image":
         return None
     processors = getattr(joint.pipeline, "processors", {}) if joint.calling == "keywords" else {}
