@@ -1,10 +1,11 @@
 """What a checkpoint holds of a datamodule, and what is checked when one is loaded."""
 
+import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,9 +67,25 @@ def step_of(module: "VisionDataModule") -> list[int]:
     return [int(module.batch_size), module.trainer.world_size if module.trainer else 1]
 
 
-def state_of(module: "VisionDataModule") -> dict[str, Any]:
+def _order_of(module: "VisionDataModule") -> str:
+    """What decides an epoch's order. Of a sampler that is an object, only the kind is known."""
+    sampler = module.sampler
+    if sampler is None:
+        return f"shuffle={bool(module.shuffle)}"
+    return f"sampler={plain_arguments(module).get('sampler', type(sampler).__name__)!r}"
+
+
+def split_state(module: "VisionDataModule") -> dict[str, Any]:
     plain, trained = plain_arguments(module), module._datasets.get("train") is not None
-    splits = module._fingerprints(SPLITS[:2]) if trained else {}
+    return {
+        "splits": module._fingerprints(SPLITS[:2]) if trained else {},
+        "split_arguments": {name: plain[name] for name in _SPLIT_ARGUMENTS if name in plain},
+    }
+
+
+def state_of(module: "VisionDataModule") -> dict[str, Any]:
+    plain, division = plain_arguments(module), split_state(module)
+    trained = bool(splits := division["splits"])
     if trained and module._marks[0] != splits["train"]:
         module._marks = splits["train"], sample_marks(module._datasets.get("train"))
     evaluation = None
@@ -77,10 +94,10 @@ def state_of(module: "VisionDataModule") -> dict[str, Any]:
     state = {
         "format": FORMAT,
         "entropy": module._progress["train"].current_entropy(),
-        "splits": splits,
-        "split_arguments": {name: plain[name] for name in _SPLIT_ARGUMENTS if name in plain},
+        **division,
         "unsaved_arguments": [name for name in module._arguments() if name not in plain],
         "step": step_of(module),
+        "order": _order_of(module),
         "classes": module._saved_classes or (own_classes(module) if trained else []),
         "evaluation": evaluation,
         "reading": {"batch_format": module.batch_format}
@@ -167,11 +184,14 @@ def set_loaded(module: "VisionDataModule", loaded: "Loaded | None") -> None:
 
 
 def check_step(module: "VisionDataModule", steps: int) -> None:
-    if steps and module.strict_resume and module._loaded and (saved := module._loaded.state["step"]) != step_of(module):
+    if not (steps and module.strict_resume and module._loaded):
+        return
+    state, now = module._loaded.state, (step_of(module), _order_of(module))
+    if (saved := (state["step"], state.get("order", now[1]))) != now:
         raise ValueError(
-            f"This checkpoint is from step {steps} of an epoch with [batch_size, devices] = {saved}, which is now "
-            f"{step_of(module)}. The rest of that epoch would skip or repeat samples. Restore them, or resume from "
-            "the end of an epoch, or accept it with dm.strict_resume = False."
+            f"This checkpoint is from step {steps} of an epoch with [batch_size, devices] = {saved[0]} and {saved[1]}, "
+            f"which are now {now[0]} and {now[1]}. The rest of that epoch would skip or repeat samples. Restore them, "
+            "or resume from the end of an epoch, or accept it with dm.strict_resume = False."
         )
 
 
@@ -183,32 +203,49 @@ def _trains(module: "VisionDataModule") -> bool:
         return False
 
 
+def _is_same_data(module: "VisionDataModule", state: dict[str, Any]) -> bool:
+    """Whether the module would have a checkpoint's split under the arguments that it was saved with."""
+    twin = copy.copy(module)
+    twin._datasets = module._datasets.copy()
+    with suppress(ValueError):
+        for name, value in state["split_arguments"].items():
+            setattr(twin, name, value)
+        return _has_split(twin, state["splits"])
+    return False
+
+
 @dataclass
 class Loaded:
     """The checkpoint whose model a module is evaluating."""
 
     state: dict[str, Any]
     same_folder: bool  # Whether it was saved with this `data_dir`.
+    train: Any = None  # The training split itself, of a model that has not been through a checkpoint.
+    _clean: list[Any] = field(default_factory=list)  # Datasets that have been read, and hold none of its samples.
 
     def check_unseen(self, module: "VisionDataModule", split: str) -> None:
         """Refuse a split that has moved onto samples which the model was trained on."""
         dataset, saved = module._datasets.get(split), self.state["splits"]
         held_out = type(dataset) is Subset and len(dataset) < len(unwrap(dataset)[0])
-        if not (module.strict_resume and saved and (held_out or split != "predict") and _trains(module)):
+        matters = held_out or (split != "predict" and self.train is None)
+        if not (module.strict_resume and saved and matters and _trains(module)):
             return
-        if "trained_on" in self.state:
-            if not (seen := known_again(self.state["trained_on"], dataset)):
+        if module._fingerprints(saved) == saved or any(dataset is one for one in self._clean):
+            return
+        if "trained_on" in self.state or self.train is not None:
+            if not (seen := known_again(self.state.get("trained_on") or sample_marks(self.train), dataset)):
+                self._clean = [*self._clean[-2:], dataset]
                 return
             base, rows = unwrap(dataset)
             example = printable(path_of(base, int(rows[seen[0]])) or f"sample {seen[0]}")
-            finding = f"holds samples that this checkpoint was trained on, such as {example}"
-        elif held_out and self.same_folder:
-            finding = "may hold samples that this checkpoint was trained on"
+            finding = f"holds samples that this model was trained on, such as {example}"
+        elif held_out and (self.same_folder or _is_same_data(module, self.state)):
+            finding = "may hold samples that this model was trained on"
         else:
             return
-        if not _has_split(module, saved):
+        if self.train is not None or not _has_split(module, saved):
             raise ValueError(
-                f"The {split} split {finding}: the split has moved since it was saved. Training had {saved['train']}, "
+                f"The {split} split {finding}: the split has moved since then. Training had {saved['train']}, "
                 f"with {self.state['split_arguments']}, and now has {fingerprint(module._datasets.get('train'))}. "
                 "Restore the files and those arguments; or evaluate on other data, as a split of its own; or accept "
                 "the overlap with dm.strict_resume = False."

@@ -88,7 +88,7 @@ def _transformed(module: "DatasetsDataModule", dataset: Any, split: str) -> Any:
     if is_known(base) and given:
         recipes, make = module._datasets.recipes(split), module._recipe(split)
         both = Steps([base.transform, recipes.derive(make) if derived else make()])
-        recipes.transform, deferral = both.transforms[1], deferral_of(module)
+        recipes.transform, deferral = both.transforms[1], deferral_of(module, in_dataset=True)
         return with_transform(
             dataset, recipes.derive(partial(deferral, partial(unchanged, both))) if deferral else both
         )

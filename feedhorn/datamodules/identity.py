@@ -3,13 +3,14 @@
 import os
 import zlib
 from collections.abc import Callable
-from hashlib import sha256
+from hashlib import blake2b, sha256
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, TensorDataset
 
+from feedhorn.datasets.spread import spread_rows
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.files import names_digest
@@ -19,6 +20,7 @@ from feedhorn.engine.sources.wrappers import Transformed, labels_of, unwrap
 # How many training samples a checkpoint knows again: fewer where each is a request to a store.
 _MARKS, _REMOTE_MARKS = 4096, 256
 _HEAD_BYTES = 16384
+_MARK = np.dtype([("name", "<u4"), ("content", "<u8")])
 
 
 def fingerprint(dataset: Any) -> str:
@@ -48,6 +50,10 @@ class _Marks(NamedTuple):
     contents: Callable[[Ints], list[int]]
     remote: bool = False
 
+    @property
+    def most(self) -> int:
+        return _REMOTE_MARKS if self.remote else _MARKS
+
 
 def _marks(dataset: Any) -> _Marks:
     base, rows = unwrap(dataset)
@@ -61,17 +67,20 @@ def _marks(dataset: Any) -> _Marks:
         values = source.pixels if isinstance(source, Arrays) else base.tensors[0].detach().cpu()
         middle = values[(slice(None), *(side // 2 for side in values.shape[1:-1]))][rows]
         return _Marks(
-            np.array([_hash(line) for line in middle], np.uint32),
-            lambda places: [_hash(values[row]) for row in rows[places].tolist()],
+            np.array([zlib.crc32(_bytes(line)) for line in middle], np.uint32),
+            lambda places: [_hash(_bytes(values[row])) for row in rows[places].tolist()],
         )
     # Nothing is known of such samples but their rows, and those mean something only where a seed has chosen them.
-    kind = zlib.crc32(type(base).__qualname__.encode()) if len(rows) < len(base) else None
-    names = np.zeros(0, np.uint32) if kind is None else rows.astype(np.uint32)
-    return _Marks(names, lambda places: [kind or 0] * len(places))
+    kind, known = type(base).__qualname__, rows if len(rows) < len(base) else rows[:0]
+    return _Marks(known.astype(np.uint32), lambda places: [_hash(f"{kind} {row}".encode()) for row in known[places]])
 
 
-def _hash(values: Any) -> int:
-    return zlib.crc32(np.asarray(values if isinstance(values, np.ndarray) else values.double()).tobytes())
+def _bytes(values: Any) -> bytes:
+    return np.asarray(values if isinstance(values, np.ndarray) else values.double()).tobytes()
+
+
+def _hash(data: bytes, length: int = 0) -> int:
+    return int.from_bytes(blake2b(data, digest_size=8, salt=length.to_bytes(8)).digest())
 
 
 def _file_marks(paths: list[str], store: Any) -> _Marks:
@@ -79,9 +88,9 @@ def _file_marks(paths: list[str], store: Any) -> _Marks:
         try:
             if store is not None:
                 whole = store.read(path)
-                return zlib.crc32(whole[:_HEAD_BYTES], len(whole))
+                return _hash(whole[:_HEAD_BYTES], len(whole))
             with open(path, "rb", buffering=0) as file:
-                return zlib.crc32(file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size)
+                return _hash(file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size)
         except OSError:
             return 0  # The loader says what is wrong with it.
 
@@ -95,28 +104,23 @@ def _file_marks(paths: list[str], store: Any) -> _Marks:
     return _Marks(np.array(names, np.uint32), contents, remote)
 
 
-def _pairs(marks: _Marks, places: Ints) -> NDArray[np.uint32]:
-    return np.stack([marks.names[places], np.array(marks.contents(places), np.uint32)], axis=1).astype("<u4")
-
-
 def sample_marks(dataset: Any) -> str:
     """Hashes of the names and the content of a split's samples, or of a fixed draw from a larger split."""
     if fingerprint(dataset) == "none":
         return ""
     marks = _marks(dataset)
-    return (
-        _pairs(marks, np.argsort(marks.names, kind="stable")[: _REMOTE_MARKS if marks.remote else _MARKS])
-        .tobytes()
-        .hex()
-    )
+    places = np.argsort(marks.names, kind="stable")[: marks.most]
+    return np.array(list(zip(marks.names[places], marks.contents(places), strict=True)), _MARK).tobytes().hex()
 
 
 def known_again(stored: str, dataset: Any) -> list[int]:
     """The places in `dataset` of samples that `sample_marks` stored."""
     if not stored or fingerprint(dataset) == "none":
         return []
-    known, marks = np.frombuffer(bytes.fromhex(stored), "<u4").reshape(-1, 2), _marks(dataset)
-    places = np.flatnonzero(np.isin(marks.names, known[:, 0]))
-    pairs = _pairs(marks, places)
-    found: list[int] = places[np.isin(pairs.view("<u8")[:, 0], known.view("<u8")) & (pairs[:, 1] != 0)].tolist()
-    return found
+    known, marks = np.frombuffer(bytes.fromhex(stored), _MARK), _marks(dataset)
+    # A file may have been renamed, so others are read besides those that have a known name.
+    total, count = len(marks.names), 4 * marks.most
+    others = np.arange(total) if total <= count else spread_rows(total, count)
+    places = np.union1d(np.flatnonzero(np.isin(marks.names, known["name"])), others)
+    contents = set(known["content"].tolist()) - {0}
+    return [place for place, found in zip(places.tolist(), marks.contents(places), strict=True) if found in contents]

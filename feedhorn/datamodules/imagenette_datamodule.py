@@ -14,6 +14,7 @@ class ImagenetteDataModule(ImageFolderDataModule):
     """
 
     name = "imagenette"
+    size: Any  # The argument takes the place of the method.
 
     def __init__(
         self, data_dir: str | os.PathLike | None = None, *args: Any, size: str = "320px", **kwargs: Any

@@ -10,9 +10,14 @@ import torch
 from torch.utils.data import IterableDataset
 from torchvision.transforms import Compose
 
-from feedhorn.datamodules.attributes import Transform
+from feedhorn.datamodules.attributes import SPLITS, Transform
 from feedhorn.engine.generators import draws_at_random
-from feedhorn.engine.pipeline.deferred_normalisation import for_preprocessor, normalizes
+from feedhorn.engine.pipeline.deferred_normalisation import (
+    for_preprocessor,
+    normalizes,
+    stands_for_preprocessor,
+    with_normalisation,
+)
 from feedhorn.engine.pipeline.evaluation_recipe import UnknownRecipe, without_augmentation
 from feedhorn.engine.pipeline.flattening import flatten
 from feedhorn.engine.pipeline.held_pipelines import CannotReplace, held_pipelines, with_pipelines
@@ -77,18 +82,22 @@ class Deferral:
 
     preprocessor: DataPreprocessor
     as_bytes: bool
+    later: bool = False  # Whether the pipeline goes on normalising, until a loader of ours takes that out.
 
     def __call__(self, make: Callable[[], Transform]) -> Transform:
-        return for_preprocessor(make(), self.preprocessor, self.as_bytes)
+        return (with_normalisation if self.later else for_preprocessor)(make(), self.preprocessor, self.as_bytes)
 
 
-def deferral_of(module: Any) -> Deferral | None:
+def deferral_of(module: Any, in_dataset: bool = False) -> Deferral | None:
     if module._preprocessor is None:
         return None
     if module.transfer_batch_to_device.__name__ != module._transfer_and_preprocess.__name__:
         raise ValueError("preprocessor= runs in transfer_batch_to_device, which this datamodule overrides.")
+    # A subclass's own loader hands a dataset's items to the preprocessor as they are.
+    loaders = (getattr(module, name) for name in ("_data_loader", *(f"{split}_dataloader" for split in SPLITS)))
+    later = in_dataset and all(getattr(one, "__module__", "").startswith("feedhorn.") for one in loaders)
     # A function of the batch, such as MixUp, may need floats.
-    return Deferral(module._preprocessor, as_bytes=module.collate_fn is None and module.batch_transform is None)
+    return Deferral(module._preprocessor, module.collate_fn is None and module.batch_transform is None, later)
 
 
 def unchanged(transform: Transform) -> Transform:
@@ -97,10 +106,17 @@ def unchanged(transform: Transform) -> Transform:
 
 def unnormalized(dataset: Any, deferral: Deferral, recipes: Recipes) -> Any:
     """A dataset that may have been made elsewhere, with its normalisation left to the preprocessor."""
+
+    def deferred(pipeline: Transform) -> Transform:
+        return recipes.derive(partial(deferral, partial(unchanged, pipeline)))
+
+    def change(part: Any) -> Any:
+        return with_pipelines(part, lambda one: deferred(one) if stands_for_preprocessor(one) else one)
+
     base: Any = dataset if isinstance(dataset, IterableDataset) else unwrap(dataset)[0]
     if is_known(base) and base.transform is not None:
-        return with_transform(dataset, recipes.derive(partial(deferral, partial(unchanged, base.transform))))
-    if any(map(normalizes, held_pipelines(base))):
+        return with_transform(dataset, deferred(base.transform))
+    if any(map(normalizes, held_pipelines(dataset := rebuilt(dataset, change)))):
         raise ValueError(
             "The dataset's own transform has a Normalize, and the preprocessor would normalise again. Remove one."
         )

@@ -4,6 +4,7 @@ import inspect
 import os
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -86,7 +87,7 @@ class VisionDataModule(DataModule):
     dataset_cls: Any = None
     EXTRA_ARGS: Any = {}
     dims: Any = None
-    # Set to False to use a checkpoint although the split has changed or, in mid-epoch, the batch size.
+    # Set to False to use a checkpoint although the split has changed or, in mid-epoch, the batch size or the order.
     strict_resume = True
 
     dataset_train = SplitDataset()
@@ -165,6 +166,7 @@ class VisionDataModule(DataModule):
         self._loaded: checkpoints.Loaded | None = None
         self._saved_classes: list[str] | None = None
         self._marks = "", ""
+        self._served: set[str] = set()  # The fingerprints of what has been loaded for predicting, or for no Trainer.
         self._splits_as_format_1 = False
         self._folds()
 
@@ -177,6 +179,10 @@ class VisionDataModule(DataModule):
         super().__init_subclass__(**kwargs)
         if not hasattr(cls.setup, "is_tracked"):
             cls.setup = tracked(cls.setup)  # type: ignore[method-assign]
+
+    def __getstate__(self) -> dict[str, Any]:
+        trainer_link.note_launch()
+        return vars(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if argument_rules.changes_data(self, name, value):
@@ -269,7 +275,9 @@ class VisionDataModule(DataModule):
 
     def _transform(self, split: str) -> Transform:
         """What the split's dataset is given."""
-        return self._datasets.recipes(split).settle(self._recipe(split), split_transforms.deferral_of(self))
+        return self._datasets.recipes(split).settle(
+            self._recipe(split), split_transforms.deferral_of(self, in_dataset=True)
+        )
 
     # Prepare
 
@@ -388,6 +396,9 @@ class VisionDataModule(DataModule):
         return self._loader(dataset, self._datasets.split_of(dataset, shuffle, self._task), shuffle)
 
     def _loader(self, dataset: Any, split: str, shuffle: bool) -> DataLoader:
+        if split != "train" and self._task in (None, "predict"):
+            with suppress(TypeError):  # A subclass's dataset may have no length.
+                self._served.add(fingerprint(dataset))
         return loading.make_loader(self, dataset, split, shuffle)
 
     def _validates_as_usual(self) -> bool:
@@ -402,13 +413,26 @@ class VisionDataModule(DataModule):
         """Join `Trainer.predict`'s batches into one row for each sample of a split. Call it on every rank."""
         if split not in SPLITS[1:]:
             raise ValueError(f"split must be 'val', 'test' or 'predict', which are read in order; got {split!r}.")
-        dataset = self._needed(split)
+        dataset = self._predicted(split)
         total = None if isinstance(dataset, IterableDataset) else len(dataset)
         return in_order(predictions, total, self._progress[split].place)
+
+    def _predicted(self, split: str) -> Any:
+        """The split that predictions are said to be of. Nothing in them tells, but it must have had a loader."""
+        own = fingerprint(dataset := self._needed(split))
+        if own not in self._served and any(other.split()[0] == own.split()[0] for other in self._served):
+            raise ValueError(
+                f"This datamodule has made no loader of the {split} split as it is now, but has of other samples that "
+                "are as many, so the predictions would land on the wrong files. Pass the split= that was predicted. "
+                f"If they were made elsewhere, call dm.{split}_dataloader() first."
+            )
+        return dataset
 
     def _joined(self, predictions: Any, split: str) -> Any:
         """`in_file_order`, unless that has been done."""
         joined = hasattr(predictions, "shape") or (predictions and isinstance(predictions[0], str | int | float))
+        if joined and split != "train":
+            self._predicted(split)
         return predictions if joined else self.in_file_order(predictions, split)
 
     # Checkpoints

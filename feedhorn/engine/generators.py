@@ -5,8 +5,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from functools import lru_cache, wraps
 from os import getpid
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,17 @@ _CONTROLS = [
     *((np.random, name) for name in ("seed", "get_state", "set_state")),
     *((module, name) for module in (torch, torch.random) for name in ("get_rng_state", "set_rng_state")),
 ]
+_CONTROL_IDS = {id(getattr(module, name)) for module, name in _CONTROLS}
+# Too large to search in each worker process, and with no transform that steers a generator.
+_NOT_SEARCHED = {*sys.stdlib_module_names, "torch", "numpy", "scipy", "sympy", "pandas", "numba", "matplotlib"}
+
+
+@lru_cache(maxsize=1)
+def _imported_controls(module_count: int) -> list[tuple[ModuleType, str]]:
+    """The other names that those functions have, after a line such as `from random import seed`."""
+    modules = (one for name, one in sys.modules.copy().items() if name.partition(".")[0] not in _NOT_SEARCHED)
+    holders = (one for one in modules if type(one) is ModuleType and _CONTROL_IDS & set(map(id, vars(one).values())))
+    return [(one, name) for one in holders for name, value in vars(one).copy().items() if id(value) in _CONTROL_IDS]
 
 
 @contextmanager
@@ -40,7 +52,9 @@ def user_code(seed: int) -> Iterator[None]:
 @contextmanager
 def noticing_control(notice: Callable[[], None]) -> Iterator[None]:
     """Call `notice` when other code in this thread saves or sets a global generator. Enter inside `user_code`."""
-    thread, before = threading.get_ident(), [getattr(module, name) for module, name in _CONTROLS]
+    imported = [place for place in _imported_controls(len(sys.modules)) if id(getattr(*place, None)) in _CONTROL_IDS]
+    controls = [*_CONTROLS, *imported]
+    thread, before = threading.get_ident(), [getattr(module, name) for module, name in controls]
 
     def noticing(function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
@@ -52,11 +66,11 @@ def noticing_control(notice: Callable[[], None]) -> Iterator[None]:
         return call
 
     try:
-        for (module, name), function in zip(_CONTROLS, before, strict=True):
+        for (module, name), function in zip(controls, before, strict=True):
             setattr(module, name, noticing(function))
         yield
     finally:
-        for (module, name), function in zip(_CONTROLS, before, strict=True):
+        for (module, name), function in zip(controls, before, strict=True):
             setattr(module, name, function)
 
 

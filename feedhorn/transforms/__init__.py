@@ -1,5 +1,6 @@
 """Normalisations, recipes and multi-view pipelines made of plain torchvision steps, and the device preprocessor."""
 
+from feedhorn.transforms.cover import ResizeToCover
 from feedhorn.transforms.dataset_normalizations import (
     cifar10_normalization,
     cifar100_normalization,
@@ -28,6 +29,7 @@ __all__ = [
     "DataPreprocessor",
     "Letterbox",
     "MultiView",
+    "ResizeToCover",
     "SimCLREvalDataTransform",
     "SimCLRFinetuneTransform",
     "SimCLRTrainDataTransform",

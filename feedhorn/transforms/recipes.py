@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from torchvision import transforms as T
 
+from feedhorn.transforms.cover import covering
+
 Size = int | Sequence[int]
 
 
@@ -20,8 +22,7 @@ def random_resized_crop(size: Size) -> list[Callable]:
 
 def center_crop(size: Size) -> list[Callable]:
     """For evaluating on photos: the middle, at `size` (an int or (height, width)), neither stretched nor padded."""
-    # Resize sets the shorter side, so only the larger of the two covers the crop whichever way the photo lies.
-    return [T.Resize(max(_sides(size))), T.CenterCrop(size)]
+    return [covering(_sides(size)), T.CenterCrop(size)]
 
 
 def _sides(size: Size) -> tuple[int, ...]:

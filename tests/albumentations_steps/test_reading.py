@@ -121,7 +121,10 @@ FIXED = [
     [
         ([A.Resize(20, 30), *AUGMENTATIONS], [A.Resize(20, 30)]),
         *(([step], [step]) for step in FIXED),
-        ([A.RandomResizedCrop((20, 30), interpolation=2)], [A.SmallestMaxSize(30, None, 2), A.CenterCrop(20, 30)]),
+        (
+            [A.RandomResizedCrop((20, 30), interpolation=2)],
+            [A.SmallestMaxSize(None, (20, 30), 2), A.CenterCrop(20, 30)],
+        ),
         ([A.RandomCrop(50, 30, True, "random", 4)], [A.CenterCrop(50, 30, True, border_mode=4)]),
         ([A.PadIfNeeded(50, 80, position="random", fill=7)], [A.PadIfNeeded(50, 80, fill=7)]),
         ([A.SmallestMaxSize([40, 20, 30])], [A.SmallestMaxSize(30)]),

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from pytorch_lightning import seed_everything
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.strategies import DDPStrategy
 from torch import distributed
@@ -308,6 +309,23 @@ def in_new_processes():
         trainer().predict(Checked(), module)
         assert sorted(torch.load("predicted 0.pt")) == sorted(ids_in(module.test_dataloader()))
         assert torch.load("predicted 1.pt") == [int(Path(path).stem) for path in module.predict_paths]
+    if START == "fork" and RANKS == 2:
+        later_launches_draw_anew_and_repeat_under_seed_everything()
+
+
+class Ordering(Recorder):
+    def on_train_end(self):
+        torch.save(self.ids("train"), f"order {self.global_rank}.pt")
+
+
+def later_launches_draw_anew_and_repeat_under_seed_everything():
+    module, orders = tensors(18, val_split=0), []
+    for seeded in (True, False, True):
+        if seeded:
+            seed_everything(3)
+        trainer().fit(Ordering(), module)
+        orders.append(torch.load("order 0.pt"))
+    assert orders[1] != orders[0] == orders[2]
 
 
 SCENARIOS = [

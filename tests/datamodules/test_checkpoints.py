@@ -229,3 +229,53 @@ def test_measured_statistics_go_with_the_checkpoint():
     checkpoint, own = saved(trained), list(other.test_dataloader())
     torch.testing.assert_close(evaluate(other, checkpoint).seen["test"], list(trained.test_dataloader()))
     torch.testing.assert_close(run(other, ["fit", "test"]).seen["test"], own)
+
+
+def test_renamed_files_are_known_by_their_content(tmp_path):
+    root = folder(tmp_path / "photos", 60)
+    checkpoint = saved(ImageFolderDataModule(root, **OPTIONS))
+    for path in list(root.glob("*/*")):
+        path.rename(path.with_stem(f"photo {999 - int(path.stem)}"))
+    with pytest.raises(ValueError, match=r"was trained on, such as .*photo 9"):
+        evaluate(ImageFolderDataModule(root, **OPTIONS), checkpoint)
+
+
+def test_format_1_knows_a_copy_of_its_folder_under_another_seed(tmp_path):
+    root, state = folder(tmp_path / "photos"), FORMAT_1["plain"][1]
+    torch.save(torch.load(saved(ImageFolderDataModule(root))) | {"ImageFolderDataModule": state}, "old.ckpt")
+    copy = shutil.copytree(root, tmp_path / "copy")
+    assert evaluate(ImageFolderDataModule(copy), "old.ckpt", "validate").seen["val"]
+    with pytest.raises(ValueError, match="may hold samples"):
+        evaluate(ImageFolderDataModule(copy, seed=1), "old.ckpt", "validate")
+
+
+def test_a_model_that_was_fitted_here_is_checked_without_a_checkpoint(tmp_path, photos):
+    module = ImageFolderDataModule(photos, **OPTIONS)
+    model = run(module, ["fit", "test"])
+    module.seed = 1
+    for moved in (module, ImageFolderDataModule(photos, seed=1, **OPTIONS)):
+        with pytest.raises(ValueError, match="was trained on"):
+            run(moved, ["test"], model)
+    other = folder(tmp_path / "other", 20, first=100, classes="bc")
+    with pytest.raises(ValueError, match=r"trained with the classes \['a', 'b', 'c'\]"):
+        run(ImageFolderDataModule(other, **OPTIONS), ["test"], model)
+    model.load_state_dict(Recorder().state_dict())  # Other weights may be from any split.
+    assert len(run(module, ["test"], model).seen["test"]) == 2
+
+
+def test_weights_alone_from_another_class_are_checked(photos):
+    class Other(ImageFolderDataModule):
+        pass
+
+    run(module := Other(photos, **OPTIONS), ["fit"])
+    module.trainer.save_checkpoint("weights.ckpt", weights_only=True)
+    assert len(evaluate(ImageFolderDataModule(photos, **OPTIONS), "weights.ckpt").ids("test")) == 6
+    with pytest.raises(ValueError, match="was trained on"):
+        evaluate(ImageFolderDataModule(photos, seed=1, **OPTIONS), "weights.ckpt")
+
+
+@pytest.mark.parametrize("change", [{"shuffle": False}, {"sampler": "balanced"}])
+def test_another_order_is_refused_in_mid_epoch(change):
+    fit(tensors(batch_size=4), callbacks=[Saver()])
+    with pytest.raises(ValueError, match=r"and shuffle=True, which are now .* skip or repeat"):
+        fit(tensors(batch_size=4, **change), checkpoint="on_train_batch_end-2.ckpt")

@@ -119,3 +119,17 @@ def test_code_that_made_the_batches_is_asked_for(photos, name):
 def test_any_modules_checkpoint_serves(tmp_path):
     dm = for_prediction(folder(tmp_path / "new", 3), saved(tensors()))
     assert dm.classes == list("012") and ids(next(iter(dm.predict_dataloader()))[0]) == [0, 1, 2]
+
+
+def test_predictions_of_another_split_of_the_same_length_are_refused(photos):
+    dm = ImageFolderDataModule(photos, 6, image_size=8, test_split=6)
+    trainer().fit(Recorder(), dm)
+    outputs = trainer().predict(Namer(), dm)
+    for given in (outputs, torch.cat(outputs)):
+        with pytest.raises(ValueError, match="no loader of the val split"):
+            dm.predictions_frame(given, "val")
+    found = dm.predictions_frame(outputs, "test")
+    assert [int(Path(path).stem) for path in found["path"]] == list(found["a"])
+    dm.seed = 1
+    with pytest.raises(ValueError, match="no loader of the predict split as it is now"):
+        dm.in_file_order(outputs)

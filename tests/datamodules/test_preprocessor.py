@@ -209,3 +209,41 @@ def test_floats_in_a_callbacks_own_loop_are_normalised():
     module = tensors(preprocessor=PREPROCESSOR, train_transforms=USUAL, collate_fn=default_collate)
     seen, expected = run(module, ["fit"], callbacks=[Look()]).seen, tensors(train_transforms=USUAL).val_dataloader()
     torch.testing.assert_close([seen["own"], seen["val"]], [list(expected)] * 2)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"collate_fn": default_collate}, {"val_transforms": T.Compose([T.ToTensor(), NORMALIZE])}]
+)
+def test_a_datasets_items_are_what_the_model_gets(photos, options):
+    class Own(torch.utils.data.Dataset):
+        def __init__(self, root, train, transform=None, download=False):
+            self.inner = ArrayDataset(numbered(10), range(10), transform)
+
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, index):
+            return self.inner[index]
+
+    class OfOwn(VisionDataModule):
+        dataset_cls = Own
+
+    options = {"preprocessor": PREPROCESSOR, **options}
+    for module in (ImageFolderDataModule(photos, image_size=8, **options), tensors(**options), OfOwn(**options)):
+        seen = run(module, ["validate"]).seen["val"]
+        torch.testing.assert_close(list(torch.utils.data.DataLoader(module.dataset_val, 32)), seen)
+        assert seen[0][0].min() < -1.5 and seen[0][0].min() > -2.2
+        module.dataset_val += module.dataset_val
+        torch.testing.assert_close(run(module, ["validate"]).seen["val"][0][0], seen[0][0].repeat(2, 1, 1, 1))
+
+
+@pytest.mark.filterwarnings("ignore:.*does not have many workers")
+def test_a_subclass_with_torchs_loader_is_normalised_once(photos):
+    class Plain(ImageFolderDataModule):
+        def _data_loader(self, dataset, shuffle=False):
+            return torch.utils.data.DataLoader(dataset, 32)
+
+    found = run(Plain(photos, image_size=8, normalize=True, preprocessor=PREPROCESSOR), ["validate"]).seen["val"]
+    torch.testing.assert_close(
+        found, list(ImageFolderDataModule(photos, image_size=8, normalize=True).val_dataloader())
+    )

@@ -296,3 +296,16 @@ def test_the_preprocessor_takes_a_list_of_images(boxes_dir):
     dm = DetectionDataModule(boxes_dir, train_transforms=compose(), preprocessor=DataPreprocessor(0.5, 0.25))
     pl.Trainer(max_steps=1, enable_checkpointing=False, **QUIET).fit(model := Recorder(), dm)
     assert {float(image.min()) for image in model.seen[0][0]} == {-2}
+
+
+def test_a_checkpoint_is_refused_under_other_mask_values(masks_dir, tmp_path):
+    def make(last):
+        return SegmentationDataModule(masks_dir, image_size=32, mask_values={0: 0, 1: 1, 2: 1, 3: last})
+
+    trainer = pl.Trainer(max_steps=1, enable_checkpointing=False, **QUIET)
+    trainer.fit(Recorder(), make(1))
+    trainer.save_checkpoint(path := tmp_path / "a.ckpt")
+    trainer.validate(Recorder(), make(1), ckpt_path=path)
+    for call in (trainer.fit, trainer.validate):
+        with pytest.raises(ValueError, match="Restore mask_values"):
+            call(Recorder(), make(0), ckpt_path=path)

@@ -25,7 +25,13 @@ from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 from feedhorn.engine.pipeline.recipe_text import recipe_text
 from feedhorn.engine.pipeline.stored_recipe import from_plain, to_plain
 from feedhorn.engine.pipeline.understanding import moves_pixels, takes_whole_sample
-from feedhorn.transforms import DataPreprocessor, MultiView, SimCLREvalDataTransform, imagenet_normalization
+from feedhorn.transforms import (
+    DataPreprocessor,
+    MultiView,
+    ResizeToCover,
+    SimCLREvalDataTransform,
+    imagenet_normalization,
+)
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (37, 50, 3), np.uint8))
 NORMALIZE = imagenet_normalization()
@@ -61,7 +67,7 @@ SAME = object()
     ("step", "expected"),
     [
         (T.RandomResizedCrop(16, interpolation=BICUBIC), [T.Resize(16, BICUBIC), T.CenterCrop(16)]),
-        (v2.RandomResizedCrop((12, 20)), [T.Resize(20), T.CenterCrop((12, 20))]),
+        (v2.RandomResizedCrop((12, 20)), [T.Resize((15, 20)), T.CenterCrop((12, 20))]),
         (T.RandomCrop(20, padding=4, padding_mode="reflect"), [T.CenterCrop(20)]),
         (T.RandomCrop(41, pad_if_needed=True, fill=200), [T.Pad((0, 2), 200), T.CenterCrop(41)]),
         (T.Resize(16, LANCZOS), SAME),
@@ -94,7 +100,11 @@ def test_evaluation_keeps_what_is_certain_and_drops_what_is_not(step, expected):
     expected = T.Compose([*([step] if expected is SAME else expected), *FINISH])
     assert_same(recipe, expected)
     assert_same(stored(recipe), expected)
-    names = {**vars(T), "CenterCropOrPad": lambda *_, **__: T.Compose(expected.transforms[:-2])}
+    names = {
+        **vars(T),
+        "ResizeToCover": ResizeToCover,
+        "CenterCropOrPad": lambda *_, **__: T.Compose(expected.transforms[:-2]),
+    }
     torch.testing.assert_close(eval(recipe_text(recipe), names)(PHOTO), expected(PHOTO))
 
 

@@ -35,7 +35,8 @@ def test_center_crop_neither_pads_nor_stretches(photo, size, shape):
     result = np.asarray(T.Compose(center_crop(size))(source))
     assert result.shape == shape
     assert result.min() == 100
-    assert [(result > 177).any(axis).sum() for axis in (0, 1)] == [10, 10]
+    side = 20 * max(shape[0] / photo[1], shape[1] / photo[0])  # Scaled no more than it takes to cover the crop.
+    assert [(result > 177).any(axis).sum() for axis in (0, 1)] == [side, side]
 
 
 @pytest.mark.parametrize("recipe", [center_crop, pad_crop, random_resized_crop])

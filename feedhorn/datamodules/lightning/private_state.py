@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Callable
 from importlib import import_module
+from types import FrameType
 from typing import Any
 
 from feedhorn.datamodules.lightning.base_class import package_of
 
-_FETCHERS = "loops.fetchers"
+_FETCHERS, _LAUNCHER = "loops.fetchers", "strategies.launchers.multiprocessing"
 
 
 def check(trainer: Any, module: Any) -> None:
@@ -74,12 +75,27 @@ def count_samples_exactly(trainer: Any) -> None:
             result.cumulated_batch_size = result.cumulated_batch_size.to(result.value.dtype)
 
 
+def _caller_in(module: str) -> FrameType | None:
+    frame = inspect.currentframe()
+    while frame and not frame.f_globals.get("__name__", "").endswith(module):
+        frame = frame.f_back
+    return frame
+
+
 def trainer_is_reading() -> bool:
     """Whether a Trainer's loop is what has asked for this batch. It tells a bare loader nothing of itself."""
-    frame = inspect.currentframe()
-    while frame and not frame.f_globals.get("__name__", "").endswith(_FETCHERS):
-        frame = frame.f_back
-    return frame is not None
+    return _caller_in(_FETCHERS) is not None
+
+
+def is_launched() -> bool:
+    """Whether this is one of the processes that ddp_spawn and ddp_fork start for a single call."""
+    return (frame := _caller_in(_LAUNCHER)) is not None and "process_idx" in frame.f_locals
+
+
+def launch() -> tuple[Any, object, tuple[Any, ...]] | None:
+    """While they are being started: the Trainer, an object that is this call's alone, and the call's arguments."""
+    found = frame.f_locals if (frame := _caller_in(_LAUNCHER)) else {}
+    return (found["trainer"], found["return_queue"], found["args"]) if "process_args" in found else None
 
 
 def settle(loop: dict[str, Any]) -> tuple[int, int]:

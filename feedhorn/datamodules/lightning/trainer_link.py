@@ -1,5 +1,6 @@
 """Keeping a datamodule's loaders in step with the Trainer that runs it."""
 
+import os
 import threading
 import warnings
 import weakref
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from feedhorn.datamodules import checkpoints
 from feedhorn.datamodules.attributes import STAGES
-from feedhorn.datamodules.lightning import private_state
+from feedhorn.datamodules.lightning import private_state, trained_models
 from feedhorn.datamodules.lightning.base_class import Callback, DataModule, package_of
 from feedhorn.engine.cpu.draws import mix
 from feedhorn.engine.loader.progress import Closeable, Place
@@ -31,7 +32,8 @@ def attach(module: "VisionDataModule", trainer: Any) -> None:
     if _Companion not in map(type, trainer.callbacks):
         trainer.callbacks.insert(0, _Companion())
     # Taken now, since a distributed strategy is about to seed the generator again.
-    module._generator_state = _generator_state()
+    if not private_state.is_launched():
+        module._generator_state = _generator_state()
     # Lightning warns of a loader without a step before `setup`. That is of use only where samples go unused.
     step = getattr(trainer.lightning_module, "validation_step", None)
     unused = getattr(step, "__func__", None) is package_of(trainer).LightningModule.validation_step
@@ -41,6 +43,28 @@ def attach(module: "VisionDataModule", trainer: Any) -> None:
 
 def _generator_state() -> int:
     return hash(torch.get_rng_state().numpy().tobytes())
+
+
+def _call_number(module: "VisionDataModule", task: str) -> int:
+    """A later call draws anew, unless the generator has been put back to where an earlier one found it."""
+    earlier = module._calls.setdefault((task, torch.initial_seed()), {})
+    return earlier.setdefault(module._generator_state, len(earlier))
+
+
+def note_launch() -> None:
+    """Count a call whose processes are being started. They end with it, and no hook runs in this one."""
+    if (launch := private_state.launch()) and launch[0] and launch[1] not in _launches:
+        trainer, call, arguments = launch
+        _launches.add(call)
+        modules: list[Any] = [one for one in arguments if isinstance(one, DataModule) and hasattr(one, "_calls")]
+        for module in modules:
+            module._generator_state = _generator_state()
+            torch.rand(_call_number(module, trainer.state.fn.value) + 1)
+
+
+_launches: weakref.WeakSet[Any] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=note_launch)
 
 
 class TrainerLink:
@@ -60,9 +84,8 @@ class TrainerLink:
         self._given, self._thread = private_state.was_given(trainer, module), threading.get_ident()
         if not self._given:
             module._generator_state = _generator_state()
-        # A later call draws anew, unless the generator has been put back to where an earlier one found it.
-        earlier = module._calls.setdefault((self._task, torch.initial_seed()), {})
-        self._number = earlier.setdefault(module._generator_state, len(earlier))
+        self._number, self._loaded = _call_number(module, self._task), module._loaded
+        self._told = False
 
     def start(self) -> None:
         module, trainer = self._module, self._trainer
@@ -90,7 +113,13 @@ class TrainerLink:
                 "Every rank needs the same files and the same arguments, seed included."
             )
 
+    def check_model(self) -> None:
+        """The checks of a checkpoint, for a model that came without one which the module was shown."""
+        if self._task != "fit" and self._given and not self._told and self._module._loaded is self._loaded:
+            trained_models.check_evaluation(self._module, self._trainer, STAGES[self._task][0])
+
     def load(self, checkpoint: dict[str, Any]) -> None:
+        self._told = True
         module, state = self._module, checkpoints.state_in(checkpoint)
         if self._task != "fit" and state:
             folder = checkpoint.get(module.CHECKPOINT_HYPER_PARAMS_KEY, {}).get("data_dir")
@@ -111,6 +140,8 @@ class TrainerLink:
         with suppress(ValueError):
             warnings.filters.remove(self._filter)  # type: ignore[attr-defined]
         self._module._pixels.rest()
+        if self.ran and self._task == "fit" and self._given:
+            trained_models.note_fit(self._module, self._trainer.lightning_module)
         if self.ran:  # As torch's loader would have, move the generator on.
             torch.rand(self._number + 1)
         else:
@@ -166,6 +197,12 @@ class _Companion(Callback):
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if link := _link(trainer):
             link.load(checkpoint)
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if link := _link(trainer):
+            link.check_model()
+
+    on_test_start = on_predict_start = on_validation_start
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         if link := _link(trainer):

@@ -1,9 +1,11 @@
 """Leaving a pipeline's normalisation to a `DataPreprocessor`, so that the model gets it exactly once."""
 
+import copy
 from collections.abc import Sequence
 
 from torchvision.transforms import v2
 
+from feedhorn.datasets.albumentations_calls import takes_keywords
 from feedhorn.engine.pipeline.flattening import step_name, views_of
 from feedhorn.engine.pipeline.readers.meaning import Levels, NotUnderstood, Role, Step
 from feedhorn.engine.pipeline.recipe_text import recipe_text
@@ -25,6 +27,8 @@ from feedhorn.transforms.composing import CheckUnitRange, Steps
 _UNIT = Levels().as_floats(divide=True)
 # Set on what `for_preprocessor` returns, whichever library's container that is.
 _MARK = "_left_to_preprocessor"
+# Likewise on what `with_normalisation` returns.
+_KEPT = "_stands_for_preprocessor"
 
 
 def _unknown_places(steps: Sequence[Step]) -> list[int]:
@@ -78,6 +82,26 @@ def for_preprocessor(transform: Step, preprocessor: DataPreprocessor, as_bytes: 
     result = joined(transform, _deferred([], seen_through(transform), preprocessor, as_bytes))
     setattr(result, _MARK, True)
     return result
+
+
+def with_normalisation(transform: Step, preprocessor: DataPreprocessor, as_bytes: bool) -> Step:
+    """`transform` with the preprocessor's work done, for a dataset that anything may read. Our loaders undo this."""
+    deferred, steps = for_preprocessor(transform, preprocessor, as_bytes), seen_through(transform)
+    if getattr(transform, _MARK, False) or preprocessor.bgr_to_rgb:
+        return deferred
+    if normalizes(transform):
+        result = copy.copy(transform)
+    elif views_of(steps[-1]) or any(map(takes_keywords, steps)) or not apparent_levels(steps).floats:
+        return deferred  # No step can follow these.
+    else:
+        step = v2.Normalize(preprocessor.mean.flatten().tolist(), preprocessor.std.flatten().tolist())
+        result = joined(transform, [*seen_through(for_preprocessor(transform, preprocessor, False)), step])
+    setattr(result, _KEPT, True)
+    return result
+
+
+def stands_for_preprocessor(transform: Step) -> bool:
+    return getattr(transform, _KEPT, False)
 
 
 def _deferred(shared: list[Step], own: list[Step], preprocessor: DataPreprocessor, as_bytes: bool) -> list[Step]:

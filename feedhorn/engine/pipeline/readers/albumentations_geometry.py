@@ -46,7 +46,8 @@ def _rebuilt(kind: type, step: Step, **changes: Any) -> Step:
 
 def _centre_resized(step: Step) -> list[Step]:
     how = {name: getattr(step, name) for name in ("interpolation", "mask_interpolation", "area_for_downscale")}
-    return [library.SmallestMaxSize(max(step.size), **how), library.CenterCrop(*step.size)]
+    sizes = {"max_size": step.size[0]} if len(set(step.size)) == 1 else {"max_size": None, "max_size_hw": step.size}
+    return [library.SmallestMaxSize(**sizes, **how), library.CenterCrop(*step.size)]
 
 
 def _centre(step: Step) -> list[Step]:

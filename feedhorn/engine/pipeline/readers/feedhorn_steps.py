@@ -27,3 +27,9 @@ def center_crop_or_pad(program: Program, step: Step, size: Any, fill: Any, paddi
     size, fill = arguments.size(size), arguments.fill(v2.Pad(0, fill), program)
     pad = fitting.PadEvenly(size, fill, arguments.pad_mode(padding_mode))
     return then(program, pad, geometry.CenterCrop(size), on_floats=padding_mode != "constant")
+
+
+@reads(Meaning(Role.SIZE, keep, resizes=True), "feedhorn.transforms.ResizeToCover")
+def _cover(program: Program, step: Step, size: Any, interpolation: Any, antialias: Any) -> Program:
+    method = arguments.resize_method(interpolation, antialias, program.form, is_v2=True)
+    return then(program, fitting.ResizeKeepRatio(arguments.size(size), 0, method), on_floats=True)

@@ -20,6 +20,7 @@ from feedhorn.engine.pipeline.readers.registry import reads, understands
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable, is_fixed
 from feedhorn.engine.pipeline.readers.torchvision_conversions import TO_TENSOR, to_float_tensor
 from feedhorn.transforms.composing import CenterCropOrPad
+from feedhorn.transforms.cover import covering
 
 _MODULE = "timm.data.transforms"
 
@@ -36,7 +37,7 @@ def _resized(program: Program, step: Step, make: Callable[[int], Op]) -> Program
 
 
 def _centre_resized(step: Step) -> list[Step]:
-    return [v1.Resize(max(step.size), _interpolations(step)[0]), v1.CenterCrop(step.size)]
+    return [covering(step.size, interpolation=_interpolations(step)[0]), v1.CenterCrop(step.size)]
 
 
 @reads(Meaning(Role.SIZE, _centre_resized, resizes=True), f"{_MODULE}.RandomResizedCropAndInterpolation")

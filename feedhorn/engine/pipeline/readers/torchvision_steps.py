@@ -18,11 +18,13 @@ from feedhorn.engine.pipeline.readers.program_building import sometimes, then
 from feedhorn.engine.pipeline.readers.registry import reads, understands
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable, is_fixed, is_v2, v1_and_v2
 from feedhorn.transforms.composing import CenterCropOrPad
+from feedhorn.transforms.cover import covering
 
 
 def _centre_resized(step: Step) -> list[Step]:
     api = v2 if is_v2(step) else v1
-    return [api.Resize(max(step.size), step.interpolation, antialias=step.antialias), api.CenterCrop(step.size)]
+    resize = covering(step.size, api.Resize, interpolation=step.interpolation, antialias=step.antialias)
+    return [resize, api.CenterCrop(step.size)]
 
 
 def _centre(step: Step) -> list[Step]:
