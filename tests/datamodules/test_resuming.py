@@ -255,7 +255,7 @@ def test_load_from_checkpoint(photos):
 
 def test_another_batch_size_is_an_error_in_mid_epoch_alone():
     fit(arrays(), callbacks=[Saver()])
-    with pytest.raises(ValueError, match=r"step 2 of an epoch .* \[3, 1\], which is now \[2, 1\]"):
+    with pytest.raises(ValueError, match=r"step 2 of an epoch .* \[3, 1\] and shuffle=True, which are now \[2, 1\]"):
         fit(arrays(batch_size=2), checkpoint="on_train_batch_end-6.ckpt")
     (lenient := arrays(batch_size=2)).strict_resume = False
     assert len(fit(lenient, checkpoint="on_train_batch_end-6.ckpt").seen["train"]) == 4 + 6
