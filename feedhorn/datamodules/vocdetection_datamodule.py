@@ -27,6 +27,18 @@ CLASSES = (
 )  # fmt: skip
 
 
+class Compose:
+    """Functions of `(image, target)` in order, and then one of the image alone."""
+
+    def __init__(self, transforms: list[Callable], image_transforms: Callable | None = None) -> None:
+        self.transforms, self.image_transforms = transforms, image_transforms
+
+    def __call__(self, image: Any, target: Any) -> tuple[Any, Any]:
+        for step in [*self.transforms, *([ImageAlone(self.image_transforms)] if self.image_transforms else [])]:
+            image, target = step(image, target)
+        return image, target
+
+
 class VOCDetectionDataModule(DetectionDataModule):
     """One year's `train` and `val` lists, kept where torchvision keeps them. Images keep their sizes by default.
 

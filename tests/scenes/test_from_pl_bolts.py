@@ -9,7 +9,7 @@ from torchvision import datasets
 from torchvision import transforms as T
 
 from feedhorn.datamodules import CityscapesDataModule, KittiDataModule, VOCDetectionDataModule
-from feedhorn.datamodules.vocdetection_datamodule import CLASSES
+from feedhorn.datamodules.vocdetection_datamodule import CLASSES, Compose
 from feedhorn.datasets import KittiDataset
 from tests.scenes.helpers import TRAIN, VAL, assert_same, samples, save, voc_text, write_masks
 from tests.scenes.test_modules import QUIET, Recorder
@@ -97,6 +97,22 @@ def test_voc_image_and_target_transforms(root):
     for step, message in ((T.Resize(50), "Resize is given the image alone"), (lambda x: x.flip(2), "out of step")):
         with pytest.raises(ValueError, match=message):
             dm.train_dataloader(step)
+
+
+def test_a_voc_subclass_with_functions_of_the_pair(root):
+    def mirrored(image, target):
+        target["boxes"][:, [0, 2]] = image.width - target["boxes"][:, [2, 0]]
+        return T.functional.hflip(image), target
+
+    class Mirrored(VOCDetectionDataModule):
+        def default_transforms(self):
+            return Compose([mirrored], T.ToTensor())
+
+    (image, target), (plain, given) = (
+        samples(dm(root).val_dataloader())[2] for dm in (Mirrored, VOCDetectionDataModule)
+    )
+    torch.testing.assert_close(image.flip(2), plain)
+    assert torch.equal(image.shape[2] - target["boxes"][:, 2], given["boxes"][:, 0])
 
 
 def test_a_kitti_subclass_gets_arrays_and_keeps_its_own_splits(root):
