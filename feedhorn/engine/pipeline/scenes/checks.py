@@ -112,9 +112,9 @@ def _calling(pipeline: Step, targets: str) -> Calling:
 
 
 def _takes_a_pair(step: Step) -> bool:
-    if isinstance(step, v2.Transform | ImageAlone):
+    if isinstance(step, v2.Transform):
         return True
-    if library_of(step) or is_albumentations(step):
+    if library_of(step) not in (None, "feedhorn") or is_albumentations(step):
         return False
     try:
         inspect.signature(step.forward if isinstance(step, nn.Module) else step).bind(None, None)
