@@ -13,7 +13,7 @@ from torch.utils.data import Subset
 
 from feedhorn.datamodules.attributes import SPLITS
 from feedhorn.datamodules.class_maps import index_map, own_classes
-from feedhorn.datamodules.identity import fingerprint, known_again, sample_marks
+from feedhorn.datamodules.identity import fingerprint, is_remote, known_again, sample_marks
 from feedhorn.engine.pipeline.stored_recipe import to_plain
 from feedhorn.engine.sources.known_datasets import path_of
 from feedhorn.engine.sources.wrappers import unwrap
@@ -83,11 +83,22 @@ def split_state(module: "VisionDataModule") -> dict[str, Any]:
     }
 
 
+def _mark(module: "VisionDataModule", split: str) -> None:
+    if module._marks[0] != split:
+        module._marks = split, sample_marks(module._datasets.get("train"))
+
+
+def mark_remote_samples(module: "VisionDataModule") -> None:
+    """Do this before the first epoch, which then gets the same bytes. Afterwards they would be fetched again."""
+    if is_remote(module._datasets.get("train")):
+        _mark(module, split_state(module)["splits"]["train"])
+
+
 def state_of(module: "VisionDataModule") -> dict[str, Any]:
     plain, division = plain_arguments(module), split_state(module)
     trained = bool(splits := division["splits"])
-    if trained and module._marks[0] != splits["train"]:
-        module._marks = splits["train"], sample_marks(module._datasets.get("train"))
+    if trained:
+        _mark(module, splits["train"])
     evaluation = None
     with suppress(ValueError, TypeError):  # It cannot be derived, or the module has no defaults.
         evaluation = to_plain(module._recipe("predict")())

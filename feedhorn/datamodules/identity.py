@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, TensorDataset
 
 from feedhorn.datasets.spread import spread_rows
+from feedhorn.datasets.stores.urls import is_url
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.files import names_digest
@@ -96,12 +97,19 @@ def _file_marks(paths: list[str], store: Any) -> _Marks:
 
     def contents(places: Ints) -> list[int]:
         chosen = [paths[place] for place in places.tolist()]
-        _ticket = store and store.expect(chosen)
+        _ticket = store and store.preview(chosen)
         return list(map(content, chosen))
 
     names = [zlib.crc32(os.path.basename(path).encode(errors="surrogatepass")) for path in paths]
     remote = store is not None and "://" in paths[0]
     return _Marks(np.array(names, np.uint32), contents, remote)
+
+
+def is_remote(dataset: Any) -> bool:
+    if dataset is None or isinstance(dataset, IterableDataset):
+        return False
+    base, rows = unwrap(dataset)
+    return is_remote(base.dataset) if isinstance(base, Transformed) else len(rows) > 0 and is_url(path_of(base, 0))
 
 
 def sample_marks(dataset: Any) -> str:

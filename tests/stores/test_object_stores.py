@@ -48,6 +48,15 @@ def test_many_requests_are_in_flight_and_each_file_is_fetched_once(opened, s3, p
     assert not s3.heads
 
 
+@pytest.mark.filterwarnings("ignore:The number of training batches")
+def test_a_fit_with_checkpoints_fetches_each_file_once(opened, s3, photos, tmp_path):
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu", "logger": False}
+    Trainer(max_epochs=2, default_root_dir=tmp_path, **quiet).fit(Recorder(), opened(val_split=4))
+    (checkpoint,) = tmp_path.glob("checkpoints/*.ckpt")
+    assert torch.load(checkpoint)["ImageFolderDataModule"]["trained_on"]
+    assert list(s3.gets.values()) == [1] * len(photos)
+
+
 @pytest.mark.parametrize("fault", ["drop", "cut", 503])
 def test_passing_faults_are_retried(fault, opened, s3, photos):
     s3.fault = lambda key, attempt: fault if fault != "cut" and (key, attempt) == ("listing", 2) else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from feedhorn.datasets.stores.urls import HIDDEN, Private, PrivateURL, guarded
 
-_HARMLESS = ("endpoint_url", "region_name", "profile", "signature_version", "addressing_style")
+_HARMLESS = ("endpoint_url", "region_name", "profile", "signature_version", "addressing_style", "mode")
 
 
 def drop_credentials(module: Any) -> None:

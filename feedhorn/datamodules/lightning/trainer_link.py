@@ -15,6 +15,7 @@ from feedhorn.datamodules import checkpoints
 from feedhorn.datamodules.attributes import STAGES
 from feedhorn.datamodules.lightning import private_state, trained_models
 from feedhorn.datamodules.lightning.base_class import Callback, DataModule, package_of
+from feedhorn.datamodules.lightning.credentials import hide_in_saved_config
 from feedhorn.engine.cpu.draws import mix
 from feedhorn.engine.loader.progress import Closeable, Place
 from feedhorn.engine.loader.sharding import warn_of_padding
@@ -29,6 +30,7 @@ _ADVICE = "The '.*' does not have many workers|Using `DistributedSampler` with t
 def attach(module: "VisionDataModule", trainer: Any) -> None:
     """A Trainer hands itself to the module at the start of each call, whichever hooks a subclass has overridden."""
     private_state.check(trainer, module)
+    hide_in_saved_config(trainer)
     if _Companion not in map(type, trainer.callbacks):
         trainer.callbacks.insert(0, _Companion())
     # Taken now, since a distributed strategy is about to seed the generator again.
@@ -96,6 +98,7 @@ class TrainerLink:
             progress.entropy = entropy if split in STAGES[self._task] or progress.entropy is None else progress.entropy
         private_state.keep_hyperparameters(module, checkpoints.plain_arguments(module))  # Saved before the state is.
         if self._task == "fit":
+            checkpoints.mark_remote_samples(module)
             checkpoints.set_loaded(module, None)
             if module._validates_as_usual() and not module._has("val"):
                 private_state.skip_validation(trainer)  # It would warn of an empty list of loaders.
