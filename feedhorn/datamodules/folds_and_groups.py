@@ -38,6 +38,11 @@ def checked_groups(layout: Layout, train: ImageFiles, group_of: Callable[[Path],
         groups = Column(rows.group_names.tolist(), codes)
     elif group_of is not None:
         groups = Column.of([group_of(Path(path)) for files in splits.values() for path in files.paths])
+        if train.store is not None and train.store.numbered and len(set(groups.codes.tolist())) == len(groups.codes):
+            raise ValueError(
+                f"groups gives every row a group of its own. These rows have no folders, and names such as "
+                f"{printable(train.paths[0])} hold their numbers. Take the group from path.name, or leave groups out."
+            )
     else:
         return None
     ends = np.cumsum(list(map(len, splits.values())))

@@ -171,3 +171,13 @@ def test_a_trainer_resumes_in_mid_epoch_with_no_secret_saved(source, photos, tmp
     assert len(whole) == 10
     assert torch.cat(rest).equal(torch.cat(whole[3:]))
     assert b"DUMMYKEY" not in path.read_bytes() and b"dummy/secret" not in path.read_bytes()
+
+
+@each(["huggingface", "parquet"])
+def test_a_row_number_is_not_taken_for_a_group(source, photos):
+    make = source(photos)
+    with pytest.raises(ValueError, match="a group of its own"):
+        make(**plainly(val_split=6, groups=lambda path: path.parent)).setup("fit")
+    module = make(**plainly(val_split=6, groups=lambda path: path.stem[-1]))
+    train, val = ({str(path)[-5] for path in module.paths(split)} for split in ("train", "val"))
+    assert val and not train & val

@@ -132,6 +132,8 @@ def _rows(dataset: "Dataset", split: str, image: str | None, label: str | None, 
 class _Table(ByteStore):
     """A path holds the row's position in the dataset, as it is after any `select`, `filter` and `shuffle`."""
 
+    numbered = True
+
     def __init__(self, dataset: "Dataset", chosen: columns.Columns, root: str) -> None:
         # This object pickles as the names of its files, where the Arrow table within it would be copied.
         self._data, self._columns, self.root = dataset.data, chosen, root

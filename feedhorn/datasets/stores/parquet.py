@@ -214,6 +214,8 @@ class _File:
 class _Files(ReadAhead):
     """A path is a file's, then `#` and a row's number, then perhaps a slash and the image's own name."""
 
+    numbered = True
+
     def __init__(self, files: list[_File]) -> None:
         super().__init__(all(isinstance(file.blob, LocalBlob) for file in files))
         self._files = {file.blob.name.replace(os.sep, "/"): file for file in files}

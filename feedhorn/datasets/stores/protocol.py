@@ -10,6 +10,8 @@ class ByteStore(Protocol):
     A store is safe in threads, and survives forking and pickling.
     """
 
+    numbered: bool = False  # Whether a path has its row's number where a file's would have its folder.
+
     def read(self, path: str) -> bytes:
         """Return an image's bytes.
 
