@@ -34,6 +34,8 @@ class EMNISTDataModule(MNISTDataModule):
         super().__init__(data_dir, *args, **kwargs)
         self.split, self.strict_val_split = split, strict_val_split
         self._check_split()
+        if strict_val_split:
+            self.val_split = _STRICT_SIZES[split]
 
     @derived
     def EXTRA_ARGS(self) -> dict[str, Any]:

@@ -73,7 +73,8 @@ def test_tiny_cifar(tmp_path, labels, classes):
 
 
 def test_emnist_strict_val_split():
-    assert dm.EMNISTDataModule(".", "balanced", strict_val_split=True)._get_splits(112_800) == [94_000, 18_800]
+    module = dm.EMNISTDataModule(".", "balanced", strict_val_split=True)
+    assert module._get_splits(112_800) == [94_000, module.val_split] == [94_000, 18_800]
     for options in ({"split": "byclass", "strict_val_split": True}, {"split": "words"}):
         with pytest.raises(ValueError, match="split must be one of"):
             dm.EMNISTDataModule(**options)

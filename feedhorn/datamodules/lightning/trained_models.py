@@ -18,7 +18,7 @@ _fitted: weakref.WeakKeyDictionary[Any, tuple[str, Loaded]] = weakref.WeakKeyDic
 
 
 def _some_weights(model: Any) -> str:
-    with suppress(RuntimeError):  # Sharded weights cannot be read by one rank.
+    with suppress(RuntimeError, ValueError):  # Weights that are sharded, or lazy and unused, cannot be read.
         return repr([weights.detach().reshape(-1)[:4].tolist() for weights in model.parameters()])
     return ""
 
