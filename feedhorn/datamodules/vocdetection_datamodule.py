@@ -34,9 +34,9 @@ class Compose:
         self.transforms, self.image_transforms = transforms, image_transforms
 
     def __call__(self, image: Any, target: Any) -> tuple[Any, Any]:
-        for step in [*self.transforms, *([ImageAlone(self.image_transforms)] if self.image_transforms else [])]:
+        for step in self.transforms:
             image, target = step(image, target)
-        return image, target
+        return self.image_transforms(image) if self.image_transforms else image, target
 
 
 class VOCDetectionDataModule(DetectionDataModule):
