@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,10 @@ from feedhorn.datasets.storage import StrPath
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _FIRST_READ = 1 << 18
-# The sampling factors of each component: grey, 4:4:4, 4:2:2 and 4:2:0.
-_PLAIN_SAMPLING = {b"\x11", b"\x22", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11"}
+# The sampling factors of each component: grey, 4:4:4, 4:2:2, 4:2:0 and 4:4:0.
+_PLAIN_SAMPLING = {b"\x11", b"\x22", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11", b"\x12\x11\x11"}
 _XMP_TURN = re.compile(rb'tiff:Orientation(="|>)[2-8]')
-_FAULTS = OSError, ValueError, LookupError, struct.error
+FAULTS = OSError, ValueError, LookupError, struct.error
 # Photos with no more pixels than this are always decoded in full.
 _LARGE = 1 << 20
 
@@ -34,7 +35,8 @@ class Reduction(NamedTuple):
     area: int
 
     @staticmethod
-    def concerns(height: int, width: int) -> bool:
+    def concerns(height: Any, width: Any) -> Any:
+        """Whether a photo, or each of an array of them, may be reduced."""
         return height * width > _LARGE
 
     def factor(self, height: int, width: int) -> int:
@@ -68,7 +70,7 @@ def load_array(
         data = _read(path) if content is None else content
         if (pixels := _decode_plain(data, channels, max_side, room, shrink)) is not None:
             return pixels
-    except _FAULTS:
+    except FAULTS:
         pass  # load_image forgives more, and words the errors
     if shrink and (size := jpeg_size(path, content)) and (factor := shrink(*size)) > 1:
         max_side = max(size) // factor
@@ -77,14 +79,14 @@ def load_array(
 
 def load_unturned(path: StrPath, room: Room | None, shrink: Shrink | None) -> np.ndarray | None:
     """The RGB pixels of a plain JPEG as they are stored, whatever its EXIF says, or None for any other file."""
-    with suppress(*_FAULTS):
+    with suppress(*FAULTS):
         return _decode_plain(_read(path), 3, None, room, shrink, upright=False)
     return None
 
 
 def jpeg_size(path: StrPath, content: bytes | None = None) -> tuple[int, int] | None:
     """The height and width, as stored, of a JPEG in colour or grey. None for any other file."""
-    with suppress(*_FAULTS):
+    with suppress(*FAULTS):
         data = _read(path) if content is None else content
         if data.startswith(b"\xff\xd8"):
             height, width, colours, _ = decode_jpeg_header(data, strict=False)
@@ -95,14 +97,19 @@ def jpeg_size(path: StrPath, content: bytes | None = None) -> tuple[int, int] | 
 def _decode_plain(
     data: bytes, channels: int, max_side: int | None, room: Room | None, shrink: Shrink | None, upright: bool = True
 ) -> np.ndarray | None:
-    if not (size := _plain_size(data, channels, max_side, upright)):
+    if not (size := plain_size(data, channels, max_side, upright)):
         return None
     factor = shrink(*size) if shrink else 1
     height, width = size[0] // factor, size[1] // factor
-    colours, buffer = "RGB" if channels == 3 else "GRAY", room(height * width * channels) if room else None
-    if factor == 1:
-        return decode_jpeg(data, colours, buffer=buffer)
-    return decode_jpeg(data, colours, min_height=height, min_width=width, buffer=buffer)
+    return plain_decoder(data, height, width, channels, factor, room(height * width * channels) if room else None)()
+
+
+def plain_decoder(
+    data: bytes | memoryview, height: int, width: int, channels: int, factor: int, buffer: memoryview | None
+) -> Callable[[], np.ndarray]:
+    """A call that decodes a plain JPEG, which `factor` has shrunk to this size. It raises ValueError for any flaw."""
+    least = (0, 0) if factor == 1 else (height, width)
+    return partial(decode_jpeg, data, "RGB" if channels == 3 else "GRAY", False, False, *least, 1, buffer)
 
 
 def _read(path: StrPath) -> bytes:
@@ -119,9 +126,11 @@ def _read(path: StrPath) -> bytes:
         os.close(descriptor)
 
 
-def _plain_size(data: bytes, channels: int, max_side: int | None, upright: bool) -> tuple[int, int] | None:
+def plain_size(
+    data: bytes | memoryview, channels: int, max_side: int | None, upright: bool = True
+) -> tuple[int, int] | None:
     """The height and width of a JPEG for which decoding is all that `load_image` would do."""
-    if not data.startswith(b"\xff\xd8"):
+    if data[:2] != b"\xff\xd8":
         return None
     at, size = 2, None
     while data[at] == 0xFF:
@@ -135,7 +144,7 @@ def _plain_size(data: bytes, channels: int, max_side: int | None, upright: bool)
                 marker >= 0xC0
                 and bits == 8
                 and height * width > 0
-                and data[at + 11 : end : 3] in _PLAIN_SAMPLING
+                and bytes(data[at + 11 : end : 3]) in _PLAIN_SAMPLING
                 and (channels == 3 or channels == components == 1)
                 and (max_side is None or max(height, width) <= max_side)
                 and not too_large(width, height)
@@ -143,7 +152,7 @@ def _plain_size(data: bytes, channels: int, max_side: int | None, upright: bool)
             if not plain:
                 break
             size = height, width
-        elif marker == 0xFF or (marker == 0xE1 and upright and _may_turn(data[at + 4 : end])):
+        elif marker == 0xFF or (marker == 0xE1 and upright and _may_turn(bytes(data[at + 4 : end]))):
             break
         at = end
     return None
@@ -156,5 +165,5 @@ def _may_turn(segment: bytes) -> bool:
     order = {b"II": "<", b"MM": ">"}[segment[6:8]]
     start = 6 + struct.unpack_from(order + "I", segment, 10)[0]
     (count,) = struct.unpack_from(order + "H", segment, start)
-    entries = (struct.unpack_from(order + "HHIH", segment, start + 2 + 12 * index) for index in range(count))
-    return any(entry[0] == 0x0112 and entry[1:] not in ((3, 1, 0), (3, 1, 1)) for entry in entries)
+    entries = struct.iter_unpack(order + "HHIHxx", struct.unpack_from(f"{12 * count}s", segment, start + 2)[0])
+    return any(entry[1:] not in ((3, 1, 0), (3, 1, 1)) for entry in entries if entry[0] == 0x0112)

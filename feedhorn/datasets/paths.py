@@ -59,6 +59,15 @@ class PathList(Sequence[str]):
         index = range(len(self._starts) - 1)[index]
         return self._text[self._starts[index] : self._starts[index + 1] - 1].decode("utf-8", "surrogatepass")
 
+    def at(self, rows: Iterable[int]) -> list[str]:
+        """Return the paths at these places, none negative, several times quicker than one by one."""
+        text, starts = self._text, self._starts
+        return self._whole(b"".join([text[starts[row] : starts[row + 1]] for row in rows]))
+
+    def _whole(self, text: bytes | bytearray) -> list[str]:
+        names = text.decode("utf-8", "surrogatepass").replace("/", os.sep).split("\0")
+        return list(map(self._prefix.__add__, names[:-1]))
+
     def digest(self) -> bytes:
         """Return a hash of the relative paths in order, the same for any root and on any system."""
         if self._digest is None:
@@ -76,8 +85,7 @@ class PathList(Sequence[str]):
 
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), _RUN):
-            text = self._text[self._starts[start] : self._starts[min(start + _RUN, len(self))] - 1]
-            yield from map(self._prefix.__add__, text.decode("utf-8", "surrogatepass").replace("/", os.sep).split("\0"))
+            yield from self._whole(self._text[self._starts[start] : self._starts[min(start + _RUN, len(self))]])
 
     def __repr__(self) -> str:
         return f"PathList({len(self)} files under {self.root!r})"

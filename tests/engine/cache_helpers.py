@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torchvision import transforms as T
 
 from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.datasets import load_array
+from feedhorn.engine.cache import decoding
 from feedhorn.engine.sources import files as sources
 from tests.engine.helpers import epoch, noise, pil, write_folder
 
@@ -40,14 +42,15 @@ def photos(tmp_path, monkeypatch):
 @pytest.fixture
 def decodes(monkeypatch):
     """The number of files decoded, in this process and its forks."""
-    counter, load = multiprocessing.Value("i"), sources.load_array
+    counter = multiprocessing.Value("i")
 
-    def counting(*arguments, **options):
+    def counting(load, *arguments, **options):
         with counter.get_lock():
             counter.value += 1
         return load(*arguments, **options)
 
-    monkeypatch.setattr(sources, "load_array", counting)
+    monkeypatch.setattr(sources, "load_array", partial(counting, sources.load_array))
+    monkeypatch.setattr(decoding, "plain_decoder", partial(counting, decoding.plain_decoder))
     return counter
 
 

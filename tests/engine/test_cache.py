@@ -18,7 +18,7 @@ from torchvision import transforms as T
 from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.datasets import load_array
 from feedhorn.engine import machine
-from feedhorn.engine.cache import budgets, disk, pixel_file, scratch, temporary, tiles
+from feedhorn.engine.cache import budgets, disk, pixel_file, scratch, store, temporary, tiles
 from feedhorn.engine.cache.forecast import cache_lines
 from feedhorn.engine.cache.growing_paths import GrowingPaths
 from feedhorn.engine.cache.pixel_cache import PixelCache
@@ -255,12 +255,21 @@ def test_a_disk_that_is_slower_than_decoding_is_passed_over(photos, decodes):
     assert decodes.value == COUNT
 
 
-@pytest.mark.parametrize(("budget", "in_memory"), [(SET_BYTES * 2, SET_BYTES), (SET_BYTES // 2, 0)])
-def test_slow_memory_is_left_only_where_the_set_needs_the_disk_anyway(photos, monkeypatch, decodes, budget, in_memory):
+@pytest.mark.parametrize("pipeline", ["raw", "resized, then random"])
+@pytest.mark.parametrize(("budget", "moves"), [(SET_BYTES * 2, True), (SET_BYTES // 20, False)])
+def test_slow_memory_is_filled_in_the_second_epoch_if_the_set_fits(
+    photos, monkeypatch, decodes, budget, moves, pipeline
+):
     monkeypatch.setattr(temporary.Pace, "memory_is_slow", True)
-    dm = module(photos, cache_memory=budget)
-    epochs(dm)
-    assert (used(dm), decodes.value) == (in_memory, COUNT)
+    monkeypatch.setattr(temporary.Pace, "knows_memory", True)
+    monkeypatch.setattr(scratch, "_MOST_WRITES", COUNT)
+    expected, decodes.value = epochs(module(photos, pipeline, cache=None)), 0
+    dm = module(photos, pipeline, cache_memory=budget)
+    first = epochs(dm, 1)
+    assert used(dm) == 0
+    assert torch.equal(torch.cat([first, epochs(dm, 2)]), expected)
+    assert (used(dm) > 0, decodes.value) == (moves, COUNT)
+    assert (stores(dm)[0].find(np.arange(COUNT), None)[:, store.FILE] == 0).all() == moves
 
 
 @linux

@@ -86,7 +86,7 @@ class DiskStore(Store):
         missing = np.flatnonzero((entries[:, POSITION] == 0) & (rows < len(self._table)))
         if len(missing) and self._stored:
             stamps = entries[missing, STAMP].tolist()
-            for place, path, stamp in zip(missing.tolist(), self.paths_of(rows[missing]), stamps, strict=True):
+            for place, path, stamp in zip(missing.tolist(), self.source.paths_at(rows[missing]), stamps, strict=True):
                 entries[place, : SCALE + 1] = self._look_up(path, stamp, reduction) or 0
             self._publish(rows[missing], entries[missing])
         return entries
@@ -112,14 +112,14 @@ class DiskStore(Store):
         """A file in a store may be, since its header is not worth a request."""
         return self.source.store is not None or reduction.factor(*(jpeg_size(path) or (0, 0))) > 1
 
-    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded) -> None:
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded | None) -> None:
         writer = self._writers.get(os.getpid()) or self._writers.setdefault(
             os.getpid(), DiskWriter(self._root, self._folder, self._cap, self._began)
         )
         if writer.stopped:
             return
         listed, local = rows < len(self._table), self.source.store is None
-        for path, entry in zip(self.paths_of(rows[listed]), entries[listed].tolist(), strict=True):
+        for path, entry in zip(self.source.paths_at(rows[listed]), entries[listed].tolist(), strict=True):
             (start, height, width, planar), stamp = entry[:4], entry[STAMP]
             key = key_of(path, stamp, scale_of(reduction) if reduction and (entry[SCALE] or planar) else 0)
             if stamp[0] != NO_FILE and key not in self._written:

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.buffers import memory_at
-from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.buffers import LARGE, Buffers
+from feedhorn.engine.cpu.kernels.layout import place_reads
 from feedhorn.engine.cpu.kernels.system_calls import read_spans
-from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, HIGH, LOW, PLANE, ROW, STEP, WIDTH, Ints
+from feedhorn.engine.cpu.kernels.table import ACCESS, HIGH, LOW, Ints
 from feedhorn.text import printable
 
 # Direct transfers start and end on such a boundary, in the file and in memory.
@@ -51,20 +52,15 @@ class PixelFile:
             stream.seek(offset)
             return stream.readinto(target) or 0
 
-    def read(self, addresses: Ints, offsets: Ints, sizes: Ints) -> None:
-        """Each address is as far into its page as its offset is, and the rest of its pages may be overwritten."""
-        began, direct = time.perf_counter(), self.direct
-        lead = offsets % PAGE * direct
-        needed, lowest = sizes + lead, int(addresses.min()) - PAGE
-        lengths = whole_pages(needed) if direct else needed
-        memory = memory_at(lowest, int((addresses + lengths).max()) - lowest)
-        spans = np.stack([addresses - lead - lowest, offsets - lead, lengths, needed], axis=1)
+    def read(self, memory: NDArray[np.uint8], spans: Ints, direct: bool) -> None:
+        """The arguments are those of `read_spans`."""
+        began = time.perf_counter()
         done = 0
         if sys.platform == "linux":
-            done = read_spans(np.frombuffer(memory, np.uint8), spans, self.unbuffered if direct else self.descriptor)
+            done = read_spans(memory, spans, self.unbuffered if direct else self.descriptor)
         # An ordinary read goes on after a signal, and words an error.
         for start, offset, length, least in spans[done:].tolist():
-            if self.read_into(memory[start : start + length], offset) < least:
+            if self.read_into(memory.data[start : start + length], offset) < least:
                 raise OSError(
                     f"The pixel cache {printable(self.name)} was cut short while in use. Start the run again."
                 )
@@ -72,22 +68,16 @@ class PixelFile:
             self.timed(len(spans), time.perf_counter() - began)
 
 
-class UnreadImages(Images):
-    """Images with room for pixels that are still in files. Until they are read, crops and flips narrow what will be."""
-
-    # Each file with the images that it holds, and the offsets of all the images.
-    unread: tuple[list[tuple[PixelFile, Ints]], Ints] | None = None
-
-    @property
-    def table(self) -> Ints:
-        if self.unread is not None:
-            (files, offsets), table = self.unread, self._table
-            steps = np.stack([table[:, HEIGHT] - 1, table[:, WIDTH] - 1, np.full(len(table), self.channels - 1)])
-            reach = steps * table[:, [ROW, STEP, PLANE]].T
-            # A view that strays from its image is refused later, by the check before each kernel.
-            first = (table[:, ADDRESS] + np.minimum(reach, 0).sum(axis=0)).clip(table[:, LOW], table[:, HIGH])
-            end = (table[:, ADDRESS] + np.maximum(reach, 0).sum(axis=0) + 1).clip(first, table[:, HIGH])
-            for file, held in files:
-                file.read(first[held], (offsets + first - table[:, LOW])[held], (end - first)[held])
-            self.unread = None
-        return super().table
+def fetch(files: dict[int, PixelFile], buffers: Buffers, table: Ints, channels: int) -> object:
+    """An `Images.fetch`, once the first two arguments are given."""
+    columns = table.T.tolist()
+    if not (numbers := {-access for access in columns[ACCESS] if access < 0}):
+        return None
+    size, first = sum(columns[HIGH]) - sum(columns[LOW]) + 3 * PAGE * len(table), 0
+    memory, start = buffers.take(max(size, LARGE))
+    for number in numbers:
+        direct = files[number].direct
+        spans = place_reads(table, channels, number, PAGE if direct else 1, start, first, size)
+        files[number].read(memory, spans, direct)
+        first = spans.item(-1, 0) + spans.item(-1, 2)
+    return memory

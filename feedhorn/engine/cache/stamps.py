@@ -9,7 +9,7 @@ from hashlib import blake2b
 import numpy as np
 
 from feedhorn.datasets.stores.protocol import ByteStore
-from feedhorn.engine.cpu.kernels.system_calls import file_status
+from feedhorn.engine.cpu.kernels.system_calls import file_status, names_of
 from feedhorn.engine.cpu.kernels.table import Ints
 
 NO_FILE = -1
@@ -23,7 +23,7 @@ def stamps_of(paths: Sequence[str], store: ByteStore | None = None) -> Ints:
         return np.frombuffer(digests, "<i8").reshape(-1, 3)
     stamps = np.full((len(paths), 3), NO_FILE, np.int64)
     if sys.platform == "linux":
-        stamps = file_status(np.frombuffer(os.fsencode("\0".join(paths) + "\0"), np.uint8), len(paths))
+        stamps = file_status(names_of(paths), len(paths))
     for number in np.flatnonzero(stamps[:, 0] == NO_FILE).tolist():
         with suppress(OSError, ValueError):  # The decoder will say what is wrong.
             status = os.stat(paths[number])

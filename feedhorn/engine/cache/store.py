@@ -2,7 +2,6 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +14,7 @@ from feedhorn.engine.cache.stamps import stamps_of
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.files import Files
 
-# The columns of an entry. The first four are those of `Images.of_entries`.
+# The columns of an entry. The first five are those of `Images.of_entries`.
 POSITION = 0  # An address, or an offset in a file. 0 where there are no pixels.
 HEIGHT = 1
 WIDTH = 2
@@ -67,8 +66,8 @@ class Store(ABC):
         """Get ready for an epoch over `count` of the files. False means that a new store would serve it better."""
 
     @abstractmethod
-    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded) -> None:
-        """Copy newly decoded pixels, as far as there is room. The stamps are those that `find` gave."""
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded | None) -> None:
+        """Copy pixels, as far as there is room. The stamps are those that `find` gave."""
 
     def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
         """An entry for each of these files."""
@@ -85,12 +84,19 @@ class Store(ABC):
         entries[:, POSITION] *= whole & ((entries[:, SCALE] == 0) | (entries[:, SCALE] == scale_of(reduction)))
         return entries
 
-    def paths_of(self, rows: Ints) -> Sequence[str]:
-        return list(map(self.source.paths.__getitem__, rows.tolist()))
+    def holds(self, rows: Ints) -> bool:
+        """Whether all these files have pixels here that need no check. This makes no system call."""
+        if rows.max() >= len(self._table):
+            return False
+        return bool(self._table[rows, POSITION].all() and (self._table[rows, CHECKED] == self._round).all())
+
+    def wants_moved(self) -> int:
+        """The number of a file whose images should be given to `keep` again as they are read, or -1."""
+        return -1
 
     def _check(self, rows: Ints) -> None:
         # A stamp is taken before its file is read, so pixels are never older than their stamp says.
-        current, stamps = int(self._round[0]), stamps_of(self.paths_of(rows), self.source.store)
+        current, stamps = int(self._round[0]), stamps_of(self.source.paths_at(rows), self.source.store)
         with self._lock.held():
             edited = rows[(self._table[rows, STAMP] != stamps).any(axis=1)]
             self._dead += np.count_nonzero(self._table[edited, POSITION])

@@ -1,16 +1,18 @@
 """The cache that ends with the process: memory first, and then a scratch file."""
 
 import logging
+import math
 import os
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from feedhorn.datasets.jpeg import Reduction
 from feedhorn.engine.cache.budgets import KEEP_FREE, Budget, free_space
-from feedhorn.engine.cache.memory import Memory
+from feedhorn.engine.cache.memory import Memory, leading
 from feedhorn.engine.cache.scratch import Scratch
 from feedhorn.engine.cache.sharing import zeros
 from feedhorn.engine.cache.store import FILE, PLANAR, POSITION, SCALE, Decoded, Store, scale_of, sizes_of
@@ -24,36 +26,48 @@ _MEMORY_FILE, _SCRATCH_FILE = 1, 2
 _SAMPLE = 1024
 # Bytes a second. Most machines fill fresh memory several times as fast as this.
 _USUAL_FILLING = 1e9
+# Memory is judged by at least this many bytes, and by about the latest eight times as many.
+_TRIAL = 8 << 20
 
 log = logging.getLogger("feedhorn")
+
+
+def _add(totals: Any, amounts: tuple[float, ...], most: float = math.inf) -> None:
+    """Older amounts fade, once the first total has passed `most`."""
+    kept = most / totals[0] if totals[0] > most else 1.0
+    for place, amount in enumerate(amounts):
+        totals[place] = totals[place] * kept + amount
 
 
 class Pace:
     """What each way to the pixels costs on this machine. Threads may lose an update, which does no harm."""
 
     def __init__(self, forks: bool) -> None:
-        state = zeros((8,), forks, np.float64)
+        state: Any = zeros((8,), forks, np.float64).data  # A memoryview is quicker than an array, for single numbers.
         self._decoded, self._read, self._filling, self._slow = state[:3], state[3:5], state[5:7], state[7:]
 
     def decoded(self, count: int, size: int, seconds: float) -> None:
-        self._decoded += count, size, seconds
+        _add(self._decoded, (count, size, seconds))
 
     def filled(self, size: int, seconds: float) -> None:
-        self._filling += size, seconds
+        _add(self._filling, (size, seconds), 8 * _TRIAL)
 
     def read(self, count: int, seconds: float) -> None:
-        self._read *= 2 * _SAMPLE / max(self._read[0], 2 * _SAMPLE)
-        self._read += count, seconds
+        _add(self._read, (count, seconds), 2 * _SAMPLE)
 
     @property
     def mean_size(self) -> float:
         return float(self._decoded[1] / max(self._decoded[0], 1))
 
     @property
+    def knows_memory(self) -> bool:
+        return self._filling[0] >= _TRIAL
+
+    @property
     def memory_is_slow(self) -> bool:
         """Some virtual machines take longer to hand out a fresh page than it takes to decode the pixels on it."""
-        size, seconds = self._filling.tolist()
-        return bool(seconds > 0.1 + size / _USUAL_FILLING)
+        size, seconds = self._filling
+        return self.knows_memory and seconds > size / _USUAL_FILLING
 
     @property
     def disk_was_slow(self) -> bool:
@@ -117,20 +131,30 @@ class TemporaryStore(Store):
             entries[on_disk, POSITION] = 0
         return entries
 
-    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded) -> None:
-        self._pace.decoded(len(rows), int(sizes_of(entries, self.source.channels).sum()), decoder.seconds)
+    def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded | None) -> None:
+        if decoder is not None:
+            self._pace.decoded(len(rows), int(sizes_of(entries, self.source.channels).sum()), decoder.seconds)
         if not self._writable or not (listed := rows < len(self._table)).any():
             return
         firsts = np.flatnonzero(listed)[np.sort(np.unique(rows[listed], return_index=True)[1])]
         rows, entries = rows[firsts], entries[firsts]
         held = super().find(rows, reduction)
         left = held[:, POSITION] == 0
-        # A set that needs the disk anyway gains too little from slow memory to wait for it.
-        if self._pace.memory_is_slow and self._pace.mean_size * self._count > self.memory.budget.limit:
-            left[self._to_scratch(rows, entries, np.flatnonzero(left), decoder)] = False
         passed_over = ~left & (held[:, FILE] == _SCRATCH_FILE)
+        if not self._pace.knows_memory:
+            trial = np.flatnonzero(left)[: len(leading(sizes_of(entries[left], self.source.channels), _TRIAL)) + 1]
+            left[self._to_memory(rows, entries, trial)] = False
+        # Slow memory would hold up the decoders. It is filled when the images are read again, if they are.
+        if self._pace.memory_is_slow:
+            left[self._to_scratch(rows, entries, np.flatnonzero(left), decoder)] = False
         left[self._to_memory(rows, entries, np.flatnonzero(left | passed_over))] = False
         self._to_scratch(rows, entries, np.flatnonzero(left), decoder)
+
+    def wants_moved(self) -> int:
+        # A set that needs the disk anyway gains too little from slow memory to wait for it.
+        size, budget = self._pace.mean_size, self.memory.budget
+        worthwhile = not self._pace.memory_is_slow or size * self._count <= budget.limit
+        return _SCRATCH_FILE if self._writable and worthwhile and budget.left > 4 * size else -1
 
     def _reserve(self, tier: Memory | Scratch, entries: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
         """The chosen images for which the tier has room, with their positions there and their sizes."""
@@ -150,7 +174,7 @@ class TemporaryStore(Store):
             self._publish(rows[chosen], placed)
         return chosen
 
-    def _to_scratch(self, rows: Ints, entries: Ints, chosen: Ints, decoder: Decoded) -> Ints:
+    def _to_scratch(self, rows: Ints, entries: Ints, chosen: Ints, decoder: Decoded | None) -> Ints:
         if self.scratch is None or not len(chosen):
             return chosen[:0]
         if self.scratch.busy:

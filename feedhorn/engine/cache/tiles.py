@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedhorn.datasets.jpeg import Reduction
-from feedhorn.engine.cache.decoding import Decoder
+from feedhorn.engine.cache.decoding import Decoder, files_at
 from feedhorn.engine.cache.pixel_cache import PixelCache
-from feedhorn.engine.cache.pixel_file import PAGE, UnreadImages, whole_pages
+from feedhorn.engine.cache.pixel_file import fetch
 from feedhorn.engine.cache.reduction import reduction_for
-from feedhorn.engine.cache.store import COLUMNS, FILE, PLANAR, POSITION, SCALE, Store, sizes_of
+from feedhorn.engine.cache.store import COLUMNS, FILE, HEIGHT, PLANAR, POSITION, SCALE, WIDTH, Store, sizes_of
 from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.bounds import readable_table
-from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.cpu.kernels.table import ADDRESS, Ints
 from feedhorn.engine.loader.bad_samples import Guard
 from feedhorn.engine.loader.work_units import Job
 from feedhorn.engine.pipeline.fusion_plan import Plan
@@ -28,7 +28,9 @@ from feedhorn.engine.sources.files import Files
 # A tile ends at this many bytes, so that a batch of very large photos is never in memory at once.
 _TILE_BYTES = 64 << 20
 # It ends sooner at this many that are decoded or read for it, or that become objects for the user's code.
-_LOOSE_BYTES, _COPIED_BYTES = 40 << 20, 8 << 20
+_LOOSE_BYTES, _COPIED_BYTES = 56 << 20, 8 << 20
+# An image that the cacheable steps would enlarge is cached without them. A few such are quickly prepared.
+_MOSTLY = 7 / 8
 _WHOLE = slice(None)
 
 
@@ -38,6 +40,10 @@ class Tiles(Protocol):
 
     def expect(self, job: Job) -> object:
         """Start to fetch the job's uncached files from their store. They are dropped with the result."""
+        return None
+
+    def at_hand(self, job: Job, at_once: int) -> Images | None:
+        """All of a long job's images, if next to no work is needed to list them. They are used `at_once` at a time."""
         return None
 
 
@@ -118,7 +124,20 @@ class _FileTiles(Tiles):
     def _expect(self, rows: Ints, entries: Ints) -> object:
         if self.source.store is None:
             return None
-        return self.source.store.expect([self.source.paths[row] for row in rows[entries[:, POSITION] == 0].tolist()])
+        return self.source.store.expect(self.source.paths_at(rows[entries[:, POSITION] == 0]))
+
+    def at_hand(self, job: Job, at_once: int) -> Images | None:
+        rows = job.indices if self.rows is None else self.rows[job.indices]
+        if self.store is None or not self.store.holds(rows):
+            return None
+        entries = self.store.find(rows, self.reduction)
+        unread = int(sizes_of(entries, self.source.channels) @ (entries[:, FILE] > 0))
+        if not entries[:, POSITION].all() or unread * at_once > _TILE_BYTES * len(rows):
+            return None
+        moving = (entries[:, FILE] == self.store.wants_moved()).any()
+        if moving or (self.ops and entries[:, PLANAR].mean() < _MOSTLY):
+            return None
+        return self._tile(job, rows, entries, np.arange(len(rows)), None)
 
     def __call__(self, job: Job, part: slice = _WHOLE) -> Iterator[Images]:
         slots, asked = np.arange(len(job.indices))[part], job.indices[part].copy()
@@ -127,21 +146,24 @@ class _FileTiles(Tiles):
         channels, limit = self.source.channels, _COPIED_BYTES if self.copied else _TILE_BYTES
         new, sizes = entries[:, POSITION] == 0, sizes_of(entries, channels)
         if not new.any() and sizes.sum() <= limit:
-            yield self._tile(job, entries, slots, None)
+            yield self._tile(job, rows, entries, slots, None)
             return
         entries[new, : SCALE + 1] = 0
         new_decoder = partial(Decoder, self.source, self.rows, self.reduction, self.guard, self.buffers)
-        paths = iter([self.source.paths[row] for row in rows[new].tolist()])
+        files = files_at(self.source, rows[new], self.buffers)
         decoder, first, total, loose = new_decoder(), 0, 0, 0
         columns = np.stack([slots, new, sizes, entries[:, FILE] > 0], axis=1).tolist()
         for place, (slot, missing, size, unread) in enumerate(columns):
             if missing:
-                size = decoder.add(job, slot, place, next(paths))
+                size = decoder.add(job, slot, place, next(files))
             total, loose = total + size, loose + size * (missing or unread)
             if total and (total > limit or loose > _LOOSE_BYTES or place == len(columns) - 1):
-                decoder.finish(entries)
+                decoder.finish(job, entries)
                 chosen = first + np.flatnonzero(entries[first : place + 1, POSITION])
-                images = self._tile(job, entries[chosen], slots[chosen], decoder)
+                if not len(chosen):
+                    decoder, first, total, loose = new_decoder(), place + 1, 0, 0
+                    continue
+                images = self._tile(job, rows[chosen], entries[chosen], slots[chosen], decoder)
                 # A replacement has no stamp from before it was read. It is cached in its own turn.
                 fresh = new[chosen] & (job.indices[slots[chosen]] == asked[chosen])
                 if self.store and fresh.any():
@@ -152,22 +174,16 @@ class _FileTiles(Tiles):
                 del images
                 decoder, first, total, loose = new_decoder(), place + 1, 0, 0
 
-    def _tile(self, job: Job, entries: Ints, slots: Ints, decoded: object) -> Images:
-        channels, holds = self.source.channels, (self.store, decoded)
-        sizes = sizes_of(entries, channels)
-        job.cost += int(sizes.sum())
-        if self.store is None or not entries[:, FILE].any():
-            images = Images.of_entries(entries, slots, channels, holds, self.buffers)
-        else:
-            offsets, numbers = entries[:, POSITION].copy(), entries[:, FILE]
-            lengths = whole_pages(offsets % PAGE + sizes) * (numbers > 0)
-            lease, start = self.buffers.take(int(lengths.sum()) + PAGE)
-            places = start + -start % PAGE + lengths.cumsum() - lengths + offsets % PAGE
-            entries[:, POSITION] = np.where(numbers, places, offsets)
-            images = UnreadImages.of_entries(entries, slots, channels, (holds, lease), self.buffers)
-            assert isinstance(images, UnreadImages)
-            files = [(self.store.files[n], np.flatnonzero(numbers == n)) for n in set(numbers.tolist()) - {0}]
-            images.unread = files, offsets
+    def _tile(self, job: Job, rows: Ints, entries: Ints, slots: Ints, decoded: object) -> Images:
+        channels, store = self.source.channels, self.store
+        job.cost += int(entries[:, HEIGHT] @ entries[:, WIDTH]) * channels
+        images = Images.of_entries(entries, slots, channels, (store, decoded), self.buffers)
+        if store is not None and entries[:, FILE].any():
+            images.fetch = partial(fetch, store.files, self.buffers)
+            if (moving := entries[:, FILE] == store.wants_moved()).any():
+                read = entries[moving]
+                read[:, POSITION], read[:, FILE] = readable_table(images)[moving, ADDRESS], 0
+                store.keep(rows[moving], read, self.reduction, None)
         if self.ops:
             images.change(entries[:, PLANAR] == 0, prepare, self.ops)
         return images

@@ -1,5 +1,6 @@
 """Random numbers keyed by sample, so that they do not depend on batches, threads or devices."""
 
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -16,6 +17,10 @@ def mix(*parts: int | str) -> int:
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest(), "little") >> 1
 
 
+# For the seeds that every job of an epoch asks for.
+recurring_mix = lru_cache(1 << 12)(mix)
+
+
 class Draws:
     """A stream of numbers for each key."""
 
@@ -26,7 +31,7 @@ class Draws:
 
     def _next_stream(self) -> int:
         self._calls += 1
-        return mix(self._seed, self._calls)
+        return recurring_mix(self._seed, self._calls)
 
     def uniform(self, count: int) -> Floats:
         """(count, N) numbers in [0, 1)."""

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.buffers import Buffers, address
 from feedhorn.engine.cpu.kernels import move, opencv_taps, resample, transposing
-from feedhorn.engine.cpu.kernels.layout import lay_out
+from feedhorn.engine.cpu.kernels.layout import lay_out, measure, table_of
+from feedhorn.engine.cpu.kernels.resample import FLIPPED, FULL, KEPT, SOURCE, START
+from feedhorn.engine.cpu.kernels.resized_stack import resize_and_stack
 from feedhorn.engine.cpu.kernels.table import (
     ADDRESS,
     COLUMNS,
     HEIGHT,
-    HIGH,
-    LOW,
     OWNED,
     PADDED,
     PLANE,
@@ -48,10 +48,7 @@ class _Resize(NamedTuple):
     """A resize that waits for crops and flips, so that only the pixels that are kept get computed, in their order."""
 
     method: int
-    source_sizes: Ints
-    full_sizes: Ints
-    corners: Ints
-    flipped: NDArray[np.bool_]
+    axes: Ints  # (N, 2, 5): for each image, a row of `resample`'s axes down and one across.
 
 
 class Images:
@@ -59,6 +56,8 @@ class Images:
 
     # What lies on the images. It is told once of each crop, flip, transpose, resize, pad and warp.
     overlay: Overlay | None = None
+    # Where some pixels are still in files: it reads them, rewrites their rows, and returns the memory that they are in.
+    fetch: Callable[[Ints, int], object] | None = None
 
     def __init__(self, table: Ints, channels: int, holds: Any, buffers: Buffers) -> None:
         self._table = table
@@ -81,14 +80,11 @@ class Images:
 
     @classmethod
     def of_entries(cls, entries: Ints, slots: Ints, channels: int, holds: Any, buffers: Buffers) -> "Images":
-        """Contiguous images, each given as its address, height, width, and 1 if it is planar or 0 if interleaved."""
-        table = np.zeros((len(entries), COLUMNS), np.int64)
-        table[:, :PLANE], table[:, SLOT] = entries[:, :3], slots
-        table[:, PLANE] = np.where(entries[:, 3], entries[:, 1] * entries[:, 2], 1)
-        table[:, STEP] = np.where(entries[:, 3], 1, channels)
-        table[:, ROW] = table[:, STEP] * entries[:, 2]
-        table[:, LOW], table[:, HIGH] = entries[:, 0], entries[:, 0] + entries[:, 1] * entries[:, 2] * channels
-        return cls(table, channels, holds, buffers)
+        """Contiguous images, each given as its address, height, width, and 1 if it is planar or 0 if interleaved.
+
+        A fifth column, where it is not 0, is the number of a file, in which the address is an offset: see `fetch`.
+        """
+        return cls(table_of(entries, slots, channels), channels, holds, buffers)
 
     @classmethod
     def of_arrays(cls, arrays: Sequence[NDArray[np.uint8]], slots: Ints, buffers: Buffers) -> "Images":
@@ -121,7 +117,13 @@ class Images:
     def sizes(self) -> Ints:
         """(N, 2): each image's height and width now. Later steps do not change this array."""
         # Column by column, NumPy copies and compares it several times faster.
-        return self._table[:, SIZE].copy(order="F")
+        return (self._table[:, SIZE] if self._resize is None else self._resize.axes[:, :, KEPT]).copy(order="F")
+
+    @property
+    def extent(self) -> tuple[tuple[int, int] | None, int]:
+        """The height and width that all the images have, if they are alike, and their pixels in all."""
+        height, width, pixels = measure(self._table[:, SIZE] if self._resize is None else self._resize.axes[:, :, KEPT])
+        return (height, width) if height >= 0 else None, pixels
 
     @property
     def slots(self) -> Ints:
@@ -129,25 +131,39 @@ class Images:
 
     @property
     def table(self) -> Ints:
-        """The table, with no work pending."""
+        """The table, with no work pending. Until it is asked for, crops narrow what is read and what is resized."""
+        self._settle()
+        if self.fetch is not None:
+            table = self._table.copy()  # A read may fail.
+            self.holds = self.holds, self.fetch(table, self.channels)
+            self._table, self.fetch = table, None
+        return self._table
+
+    def _settle(self) -> None:
         if self._resize is not None:
             # The overlay has heard of this resize, and must not hear of the steps that carry it out.
             overlay, self.overlay = self.overlay, None
             self._run_resize(self._resize)
             self.overlay = overlay
-        return self._table
 
     def require(self, fits: Any, requirement: str) -> None:
         if not fits.all():
-            row = self._table[np.argmin(fits)]
-            error = GeometryError(f"{requirement}, but the image is {row[HEIGHT]} by {row[WIDTH]} (height by width)")
-            error.slot = int(row[SLOT])
+            height, width = self.sizes[place := np.argmin(fits)]
+            error = GeometryError(f"{requirement}, but the image is {height} by {width} (height by width)")
+            error.slot = int(self.slots[place])
             raise error
 
     def select(self, rows: Any) -> "Images":
         """Some of the images, over the same pixels."""
-        part = Images(self.table[rows], self.channels, self.holds, self.buffers)
-        part.overlay = self.overlay
+        self._settle()
+        return self.part(rows)
+
+    def part(self, rows: Any) -> "Images":
+        """As `select`, but each part does its own share of the work that is pending. Safe in threads."""
+        part = Images(self._table[rows].copy(), self.channels, self.holds, self.buffers)
+        part.overlay, part.fetch = self.overlay, self.fetch
+        if self._resize is not None:
+            part._resize = _Resize(self._resize.method, self._resize.axes[rows].copy())
         return part
 
     def borrow(self) -> "Images":
@@ -175,10 +191,24 @@ class Images:
         return Images(table, self.channels, memory, self.buffers)
 
     def become(self, other: "Images") -> None:
-        self._table, self.holds, self._resize = other._table, other.holds, None
+        self._table, self.holds, self._resize, self.fetch = other._table, other.holds, None, other.fetch
 
     def copy_into(self, target: "Images") -> None:
         move.convert(self, target, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
+
+    def stacker(self, scale: NDArray[Any], offset: NDArray[Any]) -> Callable[[int, NDArray[Any]], None]:
+        """A function that writes the images from some number on into a batch, as `move.stack` does. Safe in threads."""
+        if self._resize is None or self._resize.method != resample.BILINEAR:
+            return move.stack.bind(self, scale, offset)
+
+        def write(first: int, batch: NDArray[Any]) -> None:
+            part = self.part(slice(first, first + len(batch)))
+            pending, part._resize = part._resize, None
+            if not (pending and resize_and_stack(part, pending.axes, batch, scale, offset)):
+                part._resize = pending
+                move.stack.bind(part, scale, offset)(0, batch)
+
+        return write
 
     def copy(self) -> "Images":
         result = self.blank(self.sizes)
@@ -195,10 +225,11 @@ class Images:
         table = self._table
         if self._resize is None:
             table[:, ADDRESS] += corners[:, 0] * table[:, ROW] + corners[:, 1] * table[:, STEP]
-            table[:, OWNED] = 0
+            table[:, OWNED], table[:, SIZE] = 0, sizes
         else:
-            self._resize.corners[:] += np.where(self._resize.flipped, table[:, SIZE] - sizes - corners, corners)
-        table[:, SIZE] = sizes
+            axes = self._resize.axes
+            axes[:, :, START] += np.where(axes[:, :, FLIPPED], axes[:, :, KEPT] - sizes - corners, corners)
+            axes[:, :, KEPT] = sizes
         if self.overlay is not None:
             self.overlay.crop(self.slots, corners, self.sizes)
 
@@ -206,7 +237,7 @@ class Images:
         if self.overlay is not None:
             self.overlay.flip(self.slots[chosen], vertical)
         if self._resize is not None:
-            self._resize.flipped[:, 0 if vertical else 1] ^= chosen
+            self._resize.axes[:, 0 if vertical else 1, FLIPPED] ^= chosen
             return
         table = self._table
         length, stride = (table[:, HEIGHT], table[:, ROW]) if vertical else (table[:, WIDTH], table[:, STEP])
@@ -250,23 +281,21 @@ class Images:
             self.overlay.warp(self.slots, matrices, self.sizes, mode)
 
     def resize(self, sizes: Ints | tuple[int, int], method: int) -> None:
-        table = self.table
-        source_sizes = table[:, SIZE].copy()
-        table[:, SIZE] = sizes
-        corners = np.zeros_like(source_sizes)
-        self._resize = _Resize(method, source_sizes, table[:, SIZE].copy(), corners, corners.astype(bool))
+        self._settle()
+        axes = np.zeros((len(self), 2, 5), np.int64)
+        axes[:, :, SOURCE], axes[:, :, FULL], axes[:, :, KEPT] = self._table[:, SIZE], sizes, sizes
+        self._resize = _Resize(method, axes)
         if self.overlay is not None:
             self.overlay.resize(self.slots, self.sizes)
 
     def _run_resize(self, pending: _Resize) -> None:
         self._resize = None
-        method, before, after, corners, flipped = pending
-        sizes = self.sizes
-        self._table[:, SIZE] = before
+        method, axes = pending
+        before, after, corners, sizes, flipped = axes.transpose(2, 0, 1)
         if (before == after).all():
             self.crop(corners, sizes)
-            self.flip(flipped[:, 0], vertical=True)
-            self.flip(flipped[:, 1], vertical=False)
+            self.flip(flipped[:, 0] == 1, vertical=True)
+            self.flip(flipped[:, 1] == 1, vertical=False)
             return
         if method == resample.BICUBIC and _PILLOW_CHOOSES_ORDER:
             # The order of the passes decides where overshoot is clipped. Bilinear has none, and stays within a level.
@@ -277,9 +306,9 @@ class Images:
         step, plane = self._table[:, STEP], self._table[:, PLANE]
         readable = (step == 1) | ((step == self.channels) & (plane == 1))
         self.change(~readable, lambda part: part.become(part.copy()))
-        axes = np.stack([self.sizes.T, after.T, corners.T, sizes.T, flipped.T], axis=2).copy()
+        axes[:, :, SOURCE] = self._table[:, SIZE]
         taps = opencv_taps.resize_taps if method in opencv_taps.METHODS else resample.resize_taps
-        vertical, horizontal = (taps(method, axis) for axis in axes)
+        vertical, horizontal = (taps(method, axis) for axis in axes.transpose(1, 0, 2))
         result, exact = self.blank(sizes), method == resample.BICUBIC
         resample.filter_images(self, result, self.channels, *vertical, *horizontal, exact)
         self.become(result)

@@ -14,7 +14,7 @@ from feedhorn.engine.cpu.buffers import address, memory_at
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels import move
 from feedhorn.engine.cpu.kernels.bounds import readable_table
-from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, SIZE, STEP, WIDTH
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, STEP, WIDTH
 
 # Each channel's scale and offset, in the result's type.
 Conversion = tuple[NDArray[Any], NDArray[Any]]
@@ -31,10 +31,12 @@ def pinned(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
 class Stack:
     """Images of one size as (N, C, H, W) tensors. What has not been written is written as it is asked for, in order."""
 
-    def __init__(self, images: Images, conversion: Conversion, memory: Memory | None, at_once: int) -> None:
-        self._convert: Callable[..., None] | None = move.stack.bind(images, *conversion)
+    def __init__(
+        self, images: Images, size: tuple[int, int], conversion: Conversion, memory: Memory | None, at_once: int
+    ) -> None:
+        self._convert: Callable[..., None] | None = images.stacker(*conversion)
         self._slots, self._buffers, self._memory, self._at_once = images.slots, images.buffers, memory, at_once
-        self._shape, self._dtype = (images.channels, *images.table[0, SIZE].tolist()), conversion[0].dtype
+        self._shape, self._dtype = (images.channels, *size), conversion[0].dtype
         self._image_bytes = math.prod(self._shape) * self._dtype.itemsize
         self._start = self._stop = 0
         self._written: Any = None

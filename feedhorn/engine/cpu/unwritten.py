@@ -1,5 +1,6 @@
 """A batch whose floats are written by whoever mixes it, as a second pass would take longer than making them."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +19,7 @@ class Unwritten:
     """Owned images of one size, and their conversion to floats."""
 
     images: Images
+    size: tuple[int, int]
     conversion: Conversion
     memory: Memory | None
 
@@ -26,16 +28,16 @@ class Unwritten:
 
     @property
     def can_be_mixed(self) -> bool:
-        return bool(self.images.sizes[0, 1] >= mixing.BLOCK)
+        return self.size[1] >= mixing.BLOCK
 
     def plain(self) -> Tensor:
-        return Stack(self.images, self.conversion, self.memory, len(self.images))[0 : len(self.images)]
+        return Stack(self.images, self.size, self.conversion, self.memory, len(self.images))[0 : len(self.images)]
 
     def room(self) -> Tensor:
-        shape = len(self.images), self.images.channels, *self.images.sizes[0].tolist()
+        shape = len(self.images), self.images.channels, *self.size
         if self.memory:
             return self.memory(shape, torch.float32)
-        memory, _ = self.images.buffers.take(4 * int(np.prod(shape)))
+        memory, _ = self.images.buffers.take(4 * math.prod(shape))
         return torch.from_numpy(np.ndarray(shape, np.float32, memory))
 
     def mix_into(self, batch: Singles, rings: Ints, boxes: Ints, weights: Singles) -> None:

@@ -13,7 +13,7 @@ from torchvision import tv_tensors
 
 from feedhorn.engine.cache.tiles import tiles_for
 from feedhorn.engine.cpu.buffers import Buffers
-from feedhorn.engine.cpu.image_table import GeometryError
+from feedhorn.engine.cpu.image_table import GeometryError, Images
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import pinned
 from feedhorn.engine.cpu.unwritten import Unwritten
@@ -107,6 +107,18 @@ class BatchMaker:
         """Start fetching the job's files, if they are remote and will be read in this process."""
         here = self.route.plan is not None and not self.workers.processes
         return self._tiles.expect(job) if here else None
+
+    @property
+    def can_draft(self) -> bool:
+        plan, plain = self.route.plan, type(self.source) is Files and not self.workers.processes
+        return plain and plan is not None and plan.only_moves
+
+    def draft(self, job: Job, at_once: int) -> Images | None:
+        """Draw the crops and flips of many cached batches in one go, since Python takes as long for one as for all."""
+        with suppress(Exception):  # A real fault will come again, in its turn.
+            if (images := self._tiles.at_hand(job, at_once)) is not None:
+                return next(self._render.lead(job, [images])).views[0]
+        return None
 
     @contextmanager
     def _naming(self, job: Job) -> Iterator[None]:

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from feedhorn.engine.cpu.buffers import Buffers
+from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.loader.batch_maker import BatchMaker
 from feedhorn.engine.loader.lone_batches import route_again
 from feedhorn.engine.loader.options import Options
@@ -19,6 +20,8 @@ from feedhorn.engine.loader.work_units import Collated, Job, OnError, Order
 # A job's Python overhead is the same at any size, so small batches are made several at a time: up to this many bytes,
 # or up to four times as many to reach this many samples.
 _JOB_BYTES, _JOB_SAMPLES = 32 << 20, 64
+# The samples whose crops are drawn together, where that touches no pixel.
+_DRAFT_SAMPLES = 1024
 # Finished work that may wait for the caller, where that is more than two jobs.
 _AHEAD_BYTES = 2 << 30
 
@@ -101,6 +104,7 @@ class _Jobs:
         self._order, self._on_error, self._maker = order, on_error, maker
         self._made = self._delivered = first
         self._ended = False
+        self._drafts = _Drafts(order, maker) if order.batches is not None and maker.can_draft else None
         self.group, self.cost = 1, 0  # How many batches a job gets, and the bytes of the latest.
         self.error: Exception | None = None
 
@@ -119,8 +123,9 @@ class _Jobs:
         if job is None:
             self._ended = True
             raise StopIteration
+        if self._drafts is None or not self._drafts.supply(job, self._made):
+            job.ticket = self._maker.expect(job)
         self._made += len(job.bounds) - 1
-        job.ticket = self._maker.expect(job)
         return job
 
     def depth(self) -> int:
@@ -132,6 +137,29 @@ class _Jobs:
         """Count one batch, and say whether it is known to be the last."""
         self._delivered += 1
         return self._delivered == self._made and (self._ended or self._made == self._order.batches)
+
+
+class _Drafts:
+    """Gives consecutive jobs their parts of longer drafts."""
+
+    def __init__(self, order: Order, maker: BatchMaker) -> None:
+        self._order, self._maker = order, maker
+        self._images: Images | None = None
+        self._used = self._count = self._cost = 0
+
+    def supply(self, job: Job, first: int) -> bool:
+        """Whether the job, which starts at batch number `first`, has got a draft."""
+        count = len(job.indices)
+        if self._used + count > self._count:
+            long = self._order.job(first, (len(job.bounds) - 1) * max(_DRAFT_SAMPLES // count, 1), job.on_error)
+            assert long is not None
+            self._images = self._maker.draft(long, count)
+            self._used, self._count, self._cost = 0, len(long.indices), long.cost
+        self._used += count
+        if self._images is not None:
+            job.draft = self._images.part(slice(self._used - count, self._used))
+            job.cost = self._cost * count // self._count
+        return self._images is not None
 
 
 def _timed(results: Iterator[Collated], maker: BatchMaker) -> Iterator[Collated]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
 
+from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
 
 OnError = Literal["raise", "skip", "replace"]
@@ -21,6 +22,7 @@ class Job:
     bad: dict[str, str] = field(default_factory=dict)  # Path: cause.
     cost: int = 0  # The bytes read and written.
     ticket: object = None  # While this is held, a remote store fetches the job's files.
+    draft: Images | None = None  # Its images after every operation, where those only wait to be carried out.
 
     def batches(self) -> Iterator["Job"]:
         """A job for each batch, over the same indices and the same record of bad files."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ class Program:
     # Where masks or boxes lie on the images: gets each step, with the program before and after it, and adds their part.
     following: Callable[[Any, "Program", "Program"], "Program"] | None = None
 
+    @cached_property
     def conversion(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each channel's scale and offset, in the result's type."""
         dtype = np.float32 if self.form.is_float else np.uint8
@@ -67,9 +69,9 @@ class Program:
         """Finish images of any sizes, each as the type that its library would have returned."""
         if self.form is Form.PIL:
             return pil_images(images)
-        result = converted(images, *self.conversion())
+        result = converted(images, *self.conversion)
         run(result.select(slice(None)), self.erasures, rng)
-        arrays = arrays_of(result, self.conversion()[0].dtype)
+        arrays = arrays_of(result, self.conversion[0].dtype)
         if self.form.is_array:
             return [planes[0] if len(planes) == 1 else np.stack(list(planes), axis=2) for planes in arrays]
         tensors = list(map(torch.from_numpy, arrays))

@@ -11,6 +11,7 @@ from feedhorn.engine.pipeline.flattening import Views, flatten, library_of, step
 from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.held_pipelines import share_state
 from feedhorn.engine.pipeline.ops.base import Op
+from feedhorn.engine.pipeline.ops.geometry import Flip, RandomCrop, RandomResizedCrop, Resize
 from feedhorn.engine.pipeline.readers.meaning import Step
 from feedhorn.engine.pipeline.wrapper_probe import look_through
 
@@ -76,6 +77,12 @@ class Plan:
     def only_converts(self) -> bool:
         program = self.views[0].program
         return not any((self.cached, self.shared, self.multi_view, self.per_sample, program.erasures, program.patches))
+
+    @property
+    def only_moves(self) -> bool:
+        """Whether no pixel is touched between the cache and the batch, unless by one resize."""
+        kinds = [type(op) for op in (*self.shared, *self.views[0].program.ops) if type(op) not in (Flip, RandomCrop)]
+        return not (self.multi_view or self.per_sample) and kinds in ([], [Resize], [RandomResizedCrop])
 
     @property
     def fuses_nothing(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedhorn.engine.cpu.buffers import Buffers
-from feedhorn.engine.cpu.draws import Draws, mix
+from feedhorn.engine.cpu.draws import Draws, recurring_mix
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import Memory, Stack
@@ -50,21 +50,20 @@ class _Resumed(NamedTuple):
 
 def finished(images: Images, program: Program, rng: Draws, memory: Memory | None, threads: Threads, ways: int) -> Any:
     """What a program returns, once its operations have run: a `Stack` where that can be, or else a list."""
-    if not _stackable(images, program):
+    shape, size = _measured(images, program)
+    if shape is None:
         return program.samples(images, rng)
-    stack = Stack(images, program.conversion(), None if program.patches else memory, len(images))
-    stack.write(0, partial(threads.share, ways=min(ways, _bytes(images, program) // (4 * SHARE_BYTES))))
-    run(stack.written(), program.erasures, rng)
+    stack = Stack(images, shape, program.conversion, None if program.patches else memory, len(images))
+    stack.write(0, partial(threads.share, ways=min(ways, size // (4 * SHARE_BYTES))))
+    if program.erasures:
+        run(stack.written(), program.erasures, rng)
     return PatchStack(stack, program.patches, memory) if program.patches else stack
 
 
-def _stackable(images: Images, program: Program) -> bool:
-    return program.form.is_tensor and bool(((sizes := images.sizes) == sizes[0]).all())
-
-
-def _bytes(images: Images, program: Program) -> int:
-    heights, widths = images.sizes.T
-    return int(heights @ widths) * program.channels * (4 if program.form.is_float else 1)
+def _measured(images: Images, program: Program) -> tuple[tuple[int, int] | None, int]:
+    """The height and width of the program's results, if they can be stacked, and their bytes."""
+    shape, pixels = images.extent
+    return shape if program.form.is_tensor else None, pixels * program.channels * (4 if program.form.is_float else 1)
 
 
 def warm(plan: Plan, buffers: Buffers) -> None:
@@ -94,6 +93,9 @@ class Renderer:
 
     def __call__(self, job: Job, tiles: Tiles, ways: int = 1) -> tuple[Ints, list[Any]]:
         """Run a plan that is fully fused, on up to `ways` threads."""
+        if job.draft is not None:
+            images, job.draft, slots = job.draft, None, np.arange(len(job.indices))
+            return slots, [self._finish(job, slots, 0, images, ways)]
         parts = self.threads.share(lambda part: list(self.lead(job, tiles(job, part))), len(job.indices), ways)
         pieces = [piece for part in parts for piece in part]
         return self._gather(job, [piece.slots for piece in pieces], [piece.views for piece in pieces], ways)
@@ -108,7 +110,7 @@ class Renderer:
                 images = tile.borrow() if self.plan.multi_view else tile
                 run(images, view.program.ops, rng.branch(slice(None)))
                 if self.plan.per_sample:
-                    size += _bytes(images, view.program)
+                    size += _measured(images, view.program)[1]
                 if view.steps:
                     views.append(view.program.samples(images, self._draws(job, slots, number, "erase")))
                 else:
@@ -182,12 +184,12 @@ class Renderer:
         return [samples[slot] for slot in sorted(samples)]
 
     def _draws(self, job: Job, slots: Ints, view: int, purpose: str) -> Draws:
-        return Draws(job.keys[slots], mix(self.seed, view, purpose))
+        return Draws(job.keys[slots], recurring_mix(self.seed, view, purpose))
 
     def _gather(self, job: Job, slots: list[Ints], pieces: list[list[Any]], ways: int) -> tuple[Ints, list[Any]]:
         if not slots:
             return np.zeros(0, np.int64), [[] for _ in self.plan.views]
-        present = np.concatenate(slots)
+        present = slots[0] if len(slots) == 1 else np.concatenate(slots)
         return present, [
             None if view.steps else self._finish(job, present, number, Images.join(found), ways)
             for number, (view, found) in enumerate(zip(self.plan.views, zip(*pieces, strict=True), strict=True))
@@ -195,15 +197,15 @@ class Renderer:
 
     def _finish(self, job: Job, slots: Ints, number: int, images: Images, ways: int) -> Any:
         program = self.plan.views[number].program
-        size = _bytes(images, program)
-        untouched = not (program.erasures or program.patches)
-        if self.mixed and program.form.is_float and untouched and _stackable(images, program):
-            job.cost += size
-            return Unwritten(images.own(), program.conversion(), self.memory)
-        if not self.threads.number and untouched and _stackable(images, program):
-            # Written as they are handed over, small batches go to memory that is still warm.
-            longest = int(np.diff(job.bounds).max())
-            if batches := _WARM_BYTES * len(images) // (size * longest):
-                return Stack(images, program.conversion(), self.memory, batches * longest)
+        shape, size = _measured(images, program)
+        if shape and not (program.erasures or program.patches):
+            if self.mixed and program.form.is_float:
+                job.cost += size
+                return Unwritten(images.own(), shape, program.conversion, self.memory)
+            if not self.threads.number and size * job.bounds[1] <= _WARM_BYTES * len(images):
+                # Written as they are handed over, small batches go to memory that is still warm.
+                longest = int(np.diff(job.bounds).max())
+                if batches := _WARM_BYTES * len(images) // (size * longest):
+                    return Stack(images, shape, program.conversion, self.memory, batches * longest)
         job.cost += size
         return finished(images, program, self._draws(job, slots, number, "erase"), self.memory, self.threads, ways)

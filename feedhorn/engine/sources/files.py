@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torchvision.datasets.folder import default_loader, pil_loader
 
 from feedhorn.datasets import ImageFiles, PathList, load_array
 from feedhorn.datasets.decode import reading
-from feedhorn.datasets.jpeg import Room, Shrink, load_unturned
+from feedhorn.datasets.jpeg import Room, Shrink, load_unturned, plain_size
 from feedhorn.datasets.stores.protocol import ByteStore
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.protocol import NoSource
@@ -32,9 +33,15 @@ class Files:
     store: ByteStore | None = None  # With one, a path is only a name.
     # Used in place of `decode`, where large JPEGs may be decoded at a reduced scale.
     decode_reduced: Callable[[str, Room | None, Shrink], NDArray[np.uint8]] | None = None
+    # For local files: given one's bytes, its size if it is a JPEG for which decoding is all that `decode` would do.
+    plain_size: Callable[[memoryview], tuple[int, int] | None] | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def paths_at(self, rows: Ints) -> list[str]:
+        paths = self.paths
+        return paths.at(rows.tolist()) if type(paths) is PathList else [paths[row] for row in rows.tolist()]
 
     def identity(self, rows: Ints) -> bytes:
         return names_digest(self.paths, self.root)
@@ -68,14 +75,18 @@ def _loaded(
 
     recipe = f"load_image{tuple(options.values())} under {root}"
     reduced = decode if options["max_side"] is None else None
-    return Files(paths, targets, options["channels"], decode, recipe, root, store, reduced)
+    plain = (
+        None if store is not None else partial(plain_size, channels=options["channels"], max_side=options["max_side"])
+    )
+    return Files(paths, targets, options["channels"], decode, recipe, root, store, reduced, plain)
 
 
 def from_torchvision(dataset: datasets.DatasetFolder, targets: Targets) -> Files:
     if dataset.loader not in (default_loader, pil_loader) or get_image_backend() != "PIL":
         raise NoSource(_OWN_LOADER)
     paths, root, decode = tuple(str(path) for path, _ in dataset.samples), str(dataset.root), as_torchvision_reads
-    return Files(paths, targets, 3, decode, f"torchvision under {root}", root, decode_reduced=decode)
+    plain = partial(plain_size, channels=3, max_side=None, upright=False)
+    return Files(paths, targets, 3, decode, f"torchvision under {root}", root, None, decode, plain)
 
 
 def as_torchvision_reads(path: str, room: Room | None, shrink: Shrink | None = None) -> NDArray[np.uint8]:

@@ -4,7 +4,6 @@ Python reaches a kernel only through `kernel`, which takes a declaration for eac
 objects that keep their memory alive, and the kernel's body receives their tables.
 """
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -46,6 +45,7 @@ class KernelError(RuntimeError):
 
 class Pixels(Protocol):
     channels: int
+    holds: Any
 
     @property
     def table(self) -> Ints: ...
@@ -179,7 +179,8 @@ class _Checked:
         counted = "channels" in place or any(kind.first == "channels" for _, kind, _ in self._arrays)
         if not (counted or all(kind.channels for _, kind in self._images)):
             raise TypeError(f"{function.__name__} must say how many channels it works on.")
-        self._needs, self.compiled, self.__doc__ = needs, compiled(function, nogil), function.__doc__
+        self.function, self.needs = function, needs
+        self.compiled, self.__doc__ = compiled(function, nogil), function.__doc__
 
     def _refuse(self, place: int, problem: str) -> KernelError:
         return KernelError(f"{self.compiled.__name__} was stopped: its {self._names[place]} {problem}.")
@@ -193,7 +194,7 @@ class _Checked:
         values = [value.copy() if isinstance(value, np.ndarray) else value for value in self._checked(given)]
         call = functools.partial(self.compiled, *values)
         # Later steps may rewrite the images' tables, and let go of their memory.
-        vars(call)["holds"] = list(map(copy.copy, given))
+        vars(call)["holds"] = [given[place].holds for place, _ in self._images]
         return call
 
     def _checked(self, given: tuple[Any, ...]) -> list[Any]:
@@ -220,8 +221,8 @@ class _Checked:
             itemsize = values[named[type_of]].itemsize if type_of else 1
             if fault := _fault(table, values[named[like]] if like else table, channels, itemsize, access, planar):
                 raise self._refuse(place, _FAULTS[fault])
-        if self._needs and not self._needs(*values):
-            raise KernelError(f"{self.compiled.__name__} was stopped: its arguments fail {self._needs.__name__}.")
+        if self.needs and not self.needs(*values):
+            raise KernelError(f"{self.compiled.__name__} was stopped: its arguments fail {self.needs.__name__}.")
         return values
 
 

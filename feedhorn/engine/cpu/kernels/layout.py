@@ -1,4 +1,6 @@
-"""The rows of images that follow one another in new memory."""
+"""Filling in the rows of image tables."""
+
+import numpy as np
 
 from feedhorn.engine.cpu.kernels.bounds import each, kernel
 from feedhorn.engine.cpu.kernels.table import (
@@ -10,7 +12,9 @@ from feedhorn.engine.cpu.kernels.table import (
     LOW,
     OWNED,
     PLANE,
+    READABLE,
     ROW,
+    SLOT,
     STEP,
     WIDTH,
     Ints,
@@ -28,3 +32,54 @@ def lay_out(table: Ints, sizes: Ints, channels: int, itemsize: int, start: int, 
         table[i, PLANE] = table[i, ROW] * sizes[i, 0]
         end += table[i, PLANE] * channels
         table[i, HIGH], table[i, OWNED], table[i, ACCESS] = min(end, start + size), 1, access
+
+
+@kernel(table=each(COLUMNS), nogil=False)
+def place_reads(table: Ints, channels: int, file: int, page: int, start: int, first: int, size: int) -> Ints:
+    """Point the rows whose pixels are in `file` at room for what they show, from byte `first` of `size` at `start` on.
+
+    Return the spans that `read_spans` must then read. Each is whole pages, in the file and in memory.
+    """
+    spans, count = np.empty((len(table), 4), np.int64), 0
+    for i in range(len(table)):
+        row = table[i]
+        if row[ACCESS] != -file:
+            continue
+        low = high = row[ADDRESS]
+        for reach in row[ROW] * (row[HEIGHT] - 1), row[STEP] * (row[WIDTH] - 1), row[PLANE] * (channels - 1):
+            low, high = low + min(reach, 0), high + max(reach, 0)
+        # A view that strays from its image is refused later, by the check before each kernel.
+        low = min(max(low, row[LOW]), row[HIGH])
+        high = min(max(high + 1, low), row[HIGH])
+        offset, first = low - low % page, first + -(start + first) % page
+        length = high - offset + (offset - high) % page
+        if first + length > size:
+            break  # The row stays in its file, so kernels refuse it.
+        shift = start + first - offset
+        row[ADDRESS], row[LOW], row[HIGH], row[ACCESS] = row[ADDRESS] + shift, low + shift, high + shift, READABLE
+        spans[count, 0], spans[count, 1], spans[count, 2], spans[count, 3] = first, offset, length, high - offset
+        first, count = first + length, count + 1
+    return spans[:count]
+
+
+@kernel(entries=each(None), slots=each(), nogil=False)
+def table_of(entries: Ints, slots: Ints, channels: int) -> Ints:
+    """The table for `Images.of_entries`."""
+    table = np.zeros((len(entries) if entries.shape[1] > 3 else 0, COLUMNS), np.int64)
+    for i in range(len(table)):
+        row, (start, height, width, planar) = table[i], entries[i, :4]
+        row[ADDRESS], row[HEIGHT], row[WIDTH], row[SLOT] = start, height, width, slots[i]
+        row[PLANE], row[STEP] = (height * width, 1) if planar else (1, channels)
+        row[ROW], row[LOW], row[HIGH] = row[STEP] * width, start, start + height * width * channels
+        row[ACCESS] = -entries[i, 4] if entries.shape[1] > 4 else READABLE
+    return table
+
+
+@kernel(sizes=each(2), nogil=False)
+def measure(sizes: Ints) -> tuple[int, int, int]:
+    """The common height and width, or -1 twice, and the sum of the areas."""
+    alike, pixels = len(sizes) > 0, 0
+    for i in range(len(sizes)):
+        alike &= sizes[i, 0] == sizes[0, 0] and sizes[i, 1] == sizes[0, 1]
+        pixels += sizes[i, 0] * sizes[i, 1]
+    return (sizes[0, 0], sizes[0, 1], pixels) if alike else (-1, -1, pixels)

@@ -44,11 +44,9 @@ def _convert_row(
 
 
 @helper
-def _convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> None:
-    size, total = scale.itemsize, 0
-    for i in range(len(source)):
-        total += source[i, HEIGHT] * source[i, WIDTH] * size * len(scale)
-    mask = 0 if total > _STREAMED_BYTES else -1
+def _convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any], total: int) -> None:
+    """`total` is how many bytes are written before any of them is read."""
+    size, mask = scale.itemsize, 0 if total > _STREAMED_BYTES else -1
     for i in range(len(source)):
         height, width = source[i, HEIGHT], source[i, WIDTH]
         row, step, target_row, target_step = source[i, ROW], source[i, STEP], target[i, ROW], target[i, STEP]
@@ -77,7 +75,7 @@ def _convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[An
     fence()
 
 
-def _bytes_or_floats(*arguments: Any) -> bool:
+def bytes_or_floats(*arguments: Any) -> bool:
     *_, scale, offset = arguments
     return bool(scale.dtype.char in "Bf" and scale.dtype == offset.dtype)
 
@@ -87,26 +85,34 @@ def _bytes_or_floats(*arguments: Any) -> bool:
     target=writes(planar=False, like="source", type_of="scale"),
     scale=per_channel(),
     offset=per_channel(),
-    needs=_bytes_or_floats,
+    needs=bytes_or_floats,
 )
 def convert(source: Ints, target: Ints, scale: NDArray[Any], offset: NDArray[Any]) -> None:
     """Write `source * scale + offset`, channel by channel. Bytes are copied as they are."""
-    _convert(source, target, scale, offset)
+    total = 0
+    for i in range(len(source)):
+        total += source[i, HEIGHT] * source[i, WIDTH] * scale.itemsize * len(scale)
+    _convert(source, target, scale, offset, total)
 
 
-@kernel(source=reads(planar=False), scale=per_channel(), offset=per_channel(), batch=late(), needs=_bytes_or_floats)
-def stack(source: Ints, scale: NDArray[Any], offset: NDArray[Any], first: int, batch: NDArray[Any]) -> None:
-    """As `convert`, from image number `first` on, into an (N, C, H, W) array."""
+@helper
+def stack_rows(source: Ints, scale: NDArray[Any], offset: NDArray[Any], batch: NDArray[Any], total: int) -> None:
     count, channels, height, width = batch.shape
-    if not 0 <= first <= len(source) - count or channels != len(scale) or batch.itemsize != scale.itemsize:
+    if len(source) != count or channels != len(scale) or batch.itemsize != scale.itemsize:
         raise KernelError("stack was stopped: its batch has another length, channel count or type than its images.")
     target = np.empty((count, STEP + 1), np.int64)
     for i in range(count):
-        if source[first + i, HEIGHT] != height or source[first + i, WIDTH] != width:
+        if source[i, HEIGHT] != height or source[i, WIDTH] != width:
             raise KernelError("stack was stopped: its images differ in size from its batch.")
         target[i, ADDRESS] = np.int64(batch.ctypes.data) + i * batch.strides[0]
         target[i, PLANE], target[i, ROW], target[i, STEP] = batch.strides[1:]
-    _convert(source[first : first + count], target, scale, offset)
+    _convert(source, target, scale, offset, total)
+
+
+@kernel(source=reads(planar=False), scale=per_channel(), offset=per_channel(), batch=late(), needs=bytes_or_floats)
+def stack(source: Ints, scale: NDArray[Any], offset: NDArray[Any], first: int, batch: NDArray[Any]) -> None:
+    """As `convert`, from image number `first` on, into an (N, C, H, W) array."""
+    stack_rows(source[first : first + len(batch)], scale, offset, batch, batch.size * batch.itemsize)
 
 
 def _adjacent(target: Ints, values: NDArray[Any]) -> bool:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from feedhorn.engine.cpu.kernels.bounds import each, kernel
-from feedhorn.engine.cpu.kernels.resample import Weights, lengths_fit
+from feedhorn.engine.cpu.kernels.resample import FLIPPED, FULL, KEPT, SOURCE, START, Weights, lengths_fit
 from feedhorn.engine.cpu.kernels.strips import WEIGHT_BITS
 from feedhorn.engine.cpu.kernels.table import Ints
 
@@ -16,18 +16,18 @@ METHODS = NEAREST, LINEAR, AREA, AREA_START = range(16, 20)
 @kernel(axes=each(5), needs=lengths_fit)
 def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
     """As `resample.resize_taps`."""
-    firsts = np.empty((len(axes), 1 + axes[:, 3].max()), np.int64)
+    firsts = np.empty((len(axes), 1 + axes[:, KEPT].max()), np.int64)
     for i in range(len(axes)):
-        taps = math.ceil(axes[i, 0] / axes[i, 1]) + 1 if method == AREA else 1 if method == NEAREST else 2
-        firsts[i, 0] = min(taps, axes[i, 0])
-    weights = np.empty((len(axes), (firsts[:, 0] * axes[:, 3]).max()), np.int32)
+        taps = math.ceil(axes[i, SOURCE] / axes[i, FULL]) + 1 if method == AREA else 1 if method == NEAREST else 2
+        firsts[i, 0] = min(taps, axes[i, SOURCE])
+    weights = np.empty((len(axes), (firsts[:, 0] * axes[:, KEPT]).max()), np.int32)
     for i in range(len(axes)):
-        size, start, count, taps = axes[i, 0], axes[i, 2], axes[i, 3], firsts[i, 0]
+        size, start, count, taps = axes[i, SOURCE], axes[i, START], axes[i, KEPT], firsts[i, 0]
         # OpenCV's own arithmetic decides the ties.
-        growth = axes[i, 1] / size
+        growth = axes[i, FULL] / size
         scale = 1 / growth
         for x in range(count):
-            place = start + (count - 1 - x if axes[i, 4] else x)
+            place = start + (count - 1 - x if axes[i, FLIPPED] else x)
             # Each method averages the source over a stretch, and for most of them it is one pixel long.
             low, length = place * scale, scale if method == AREA else 1.0
             if method == NEAREST:

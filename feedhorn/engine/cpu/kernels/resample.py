@@ -29,34 +29,36 @@ from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, STEP,
 BILINEAR, BICUBIC, NEAREST_PILLOW, NEAREST_TORCH, NEAREST_EXACT_TORCH = range(5)
 # Has the taps of `BICUBIC`, but always resizes across first.
 BICUBIC_TORCH = -1
+# The columns of a row of `axes`: the input's length, the whole output's, the start and length of the part that is
+# wanted, and 1 if that part is to be flipped.
+SOURCE, FULL, START, KEPT, FLIPPED = range(5)
+LONGEST = 1 << 30
 _ONE = 1 << WEIGHT_BITS
 
 Weights = NDArray[np.int32]
 
 
 def lengths_fit(method: int, axes: Ints) -> bool:
-    return bool((axes >= (1, 1, 0, 1, 0)).all() and axes.max(initial=0) < 1 << 30)
+    return bool((axes >= (1, 1, 0, 1, 0)).all() and axes.max(initial=0) < LONGEST)
 
 
 @kernel(axes=each(5), needs=lengths_fit)
 def resize_taps(method: int, axes: Ints) -> tuple[Ints, Weights]:
     """Weights along one axis, for each image.
 
-    A row of `axes` holds the input's length, the whole output's, the start and length of the part that is wanted, and
-    1 if that part is to be flipped.
     The result is, for each image, the number of taps and then each output's first input; and each output's weights.
     """
     reach = 2.0 if method == BICUBIC else 1.0
     longest = widest = most = 1
     for i in range(len(axes)):
-        taps = math.ceil(2 * reach * max(axes[i, 0] / axes[i, 1], 1.0))
-        longest, widest, most = max(longest, axes[i, 3]), max(widest, taps), max(most, taps * axes[i, 3])
+        taps = math.ceil(2 * reach * max(axes[i, SOURCE] / axes[i, FULL], 1.0))
+        longest, widest, most = max(longest, axes[i, KEPT]), max(widest, taps), max(most, taps * axes[i, KEPT])
     firsts = np.empty((len(axes), 1 + longest), np.int64)
     weights = np.empty((len(axes), most), np.int32)
     exact = np.empty(widest, np.float64)
     for i in range(len(axes)):
-        size, start, count = axes[i, 0], axes[i, 2], axes[i, 3]
-        scale, flipped = size / axes[i, 1], axes[i, 4]
+        size, start, count = axes[i, SOURCE], axes[i, START], axes[i, KEPT]
+        scale, flipped = size / axes[i, FULL], axes[i, FLIPPED]
         if method >= NEAREST_PILLOW:
             firsts[i, 0] = 1
             position = scale * 0.5

@@ -1,32 +1,49 @@
 """A system call for each of many images, with the GIL released once. Linux only."""
 
+import os
+from collections.abc import Sequence
+
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.bounds import array, kernel
+from feedhorn.engine.cpu.kernels.bounds import KernelError, array, kernel
+from feedhorn.engine.cpu.kernels.jit import helper
 from feedhorn.engine.cpu.kernels.table import Ints
 
 # Unlike `stat`, it fills the same structure on every processor.
 _statx = types.ExternalFunction("statx", types.int32(types.int32, types.intp, types.int32, types.uint32, types.intp))
 _pread = types.ExternalFunction("pread", types.intp(types.int32, types.intp, types.intp, types.int64))
+_openat = types.ExternalFunction("openat", types.int32(types.int32, types.intp, types.int32, types.int32))
+_close = types.ExternalFunction("close", types.int32(types.int32))
+_READING = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
 _WORKING_DIRECTORY, _BASIC_FIELDS = -100, 0x7FF
 # Places in `struct statx`, in words of 8 bytes. A time is its seconds, and then its nanoseconds in half a word.
 _WORDS, _SIZE, _CHANGED, _MODIFIED = 32, 5, 12, 14
 
 
+def names_of(paths: Sequence[str]) -> NDArray[np.uint8]:
+    """Paths as the kernels here take them: each ends in a zero byte."""
+    return np.frombuffer(os.fsencode("\0".join(paths) + "\0"), np.uint8)
+
+
+@helper
+def _end_of(names: NDArray[np.uint8], start: int) -> int:
+    while start < len(names) and names[start]:
+        start += 1
+    return start
+
+
 @kernel(names=array(None))
 def file_status(names: NDArray[np.uint8], count: int) -> Ints:
-    """For `count` paths that each end in a zero byte: the size, and the modification and change times in nanoseconds.
+    """For `count` paths: the size, and the modification and change times in nanoseconds.
 
     All three are -1 where the call fails.
     """
     result, status = np.empty((count, 3), np.int64), np.empty(_WORDS, np.int64)
     end = -1
     for i in range(count):
-        start = end = end + 1
-        while end < len(names) and names[end]:
-            end += 1
+        start, end = end + 1, _end_of(names, end + 1)
         path, answer = np.intp(names.ctypes.data) + start, np.intp(status.ctypes.data)
         if end >= len(names) or _statx(_WORKING_DIRECTORY, path, 0, _BASIC_FIELDS, answer):
             result[i, 0] = result[i, 1] = result[i, 2] = -1
@@ -37,17 +54,35 @@ def file_status(names: NDArray[np.uint8], count: int) -> Ints:
     return result
 
 
-def _inside(memory: NDArray[np.uint8], spans: Ints, _: int) -> bool:
-    return bool(spans.min() >= 0 and (spans[:, 0] + spans[:, 2]).max() <= len(memory))
-
-
-@kernel(memory=array(None), spans=array(None, 4), needs=_inside)
+@kernel(memory=array(None), spans=array(None, 4))
 def read_spans(memory: NDArray[np.uint8], spans: Ints, descriptor: int) -> int:
     """Read parts of a file into `memory`, and return how many were read before one fell short.
 
     A span is its start in `memory`, its offset in the file, its length, and the least that will do.
     """
     for i in range(len(spans)):
+        if min(spans[i, 0], spans[i, 2]) < 0 or spans[i, 2] > len(memory) - spans[i, 0]:
+            raise KernelError("read_spans was stopped: its spans reach outside their memory.")
         if _pread(descriptor, np.intp(memory.ctypes.data) + spans[i, 0], spans[i, 2], spans[i, 1]) < spans[i, 3]:
             return i
     return len(spans)
+
+
+@kernel(names=array(None), memory=array(None))
+def read_files(names: NDArray[np.uint8], count: int, memory: NDArray[np.uint8], enough: int) -> Ints:
+    """Read up to `count` files one after another into `memory`, until it has `enough` bytes. Return where each ends.
+
+    A file that cannot be read is empty, and one that does not fit is cut short.
+    """
+    ends, end, used = np.empty(count, np.int64), -1, 0
+    for i in range(count):
+        start, end = end + 1, _end_of(names, end + 1)
+        path = np.intp(names.ctypes.data) + start
+        descriptor = _openat(_WORKING_DIRECTORY, path, _READING, 0) if end < len(names) else -1
+        if descriptor >= 0:
+            used += max(_pread(descriptor, np.intp(memory.ctypes.data) + used, len(memory) - used, 0), 0)
+            _close(descriptor)
+        ends[i] = used
+        if used >= enough:
+            return ends[: i + 1]
+    return ends

@@ -19,7 +19,8 @@ OWNED = 6
 # The image's place in its job, for error messages.
 SLOT = 7
 # The first address of the memory behind the image, the first beyond it, and what may be done there. They are set where
-# a table is made, and no operation changes them.
+# a table is made, and no operation changes them. Pixels that are still in a file have offsets in place of addresses,
+# and the file's number, negated, as their access, so every kernel refuses them.
 LOW = 8
 HIGH = 9
 ACCESS = 10

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.draws import Draws, between
+from feedhorn.engine.cpu.draws import Draws
 from feedhorn.engine.cpu.image_table import Images
+from feedhorn.engine.cpu.kernels.boxes import TRIES, first_that_fits
 from feedhorn.engine.cpu.kernels.table import Floats, Ints
 from feedhorn.engine.pipeline.ops.base import Op
 
@@ -22,13 +23,7 @@ def try_boxes(
     rng: Draws, sizes: Ints, scale: Range, ratio: Range, limits: Ints, least: int
 ) -> tuple[Ints, NDArray[np.bool_]]:
     """torchvision's ten tries at a box of random area and width-to-height ratio. Return sizes, and which were found."""
-    fractions = rng.uniform(20)
-    areas = between(scale, fractions[:10]) * (sizes[:, 0] * sizes[:, 1])
-    ratios = ratio[0] * np.exp(np.log(ratio[1] / ratio[0]) * fractions[10:])
-    heights, widths = np.rint(np.sqrt(areas / ratios)), np.rint(np.sqrt(areas * ratios))
-    fits = (heights <= limits[:, 0]) & (widths <= limits[:, 1]) & (heights * widths >= least)
-    first = fits.argmax(axis=0), np.arange(len(sizes))
-    return np.stack([heights[first], widths[first]], axis=1).astype(np.int64), fits[first]
+    return first_that_fits(sizes, limits, rng.uniform(2 * TRIES), *map(float, (*scale, *ratio)), least)
 
 
 def pad_where_needed(images: Images, before: Ints, after: Ints, fill: tuple[int, ...], mode: str) -> None:
