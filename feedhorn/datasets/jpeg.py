@@ -2,27 +2,25 @@
 
 import os
 import re
-import struct
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from simplejpeg import decode_jpeg, decode_jpeg_header
 
 from feedhorn.datasets.decode import decode_image, too_large
+from feedhorn.datasets.jpeg_markers import frame_of
 from feedhorn.datasets.storage import StrPath
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _FIRST_READ = 1 << 18
-# The sampling factors of each component: grey, 4:4:4, 4:2:2, 4:2:0 and 4:4:0.
-_PLAIN_SAMPLING = {b"\x11", b"\x22", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11", b"\x12\x11\x11"}
 _XMP_TURN = re.compile(rb'tiff:Orientation(="|>)[2-8]')
-FAULTS = OSError, ValueError, LookupError, struct.error
+FAULTS = OSError, ValueError, LookupError
 # Photos with no more pixels than this are always decoded in full.
-_LARGE = 1 << 20
+LARGE_PHOTO = 1 << 20
 
+Bytes = bytes | memoryview
 Room = Callable[[int], memoryview | None]
 # Given a JPEG's height and width, the factor by which to shrink it: 1, or one of 2, 4 and 8 that divides both.
 Shrink = Callable[[int, int], int]
@@ -34,13 +32,8 @@ class Reduction(NamedTuple):
     side: int
     area: int
 
-    @staticmethod
-    def concerns(height: Any, width: Any) -> Any:
-        """Whether a photo, or each of an array of them, may be reduced."""
-        return height * width > _LARGE
-
     def factor(self, height: int, width: int) -> int:
-        if height * width <= _LARGE:
+        if height * width <= LARGE_PHOTO:
             return 1
         # A factor that leaves a remainder would stretch the picture, by up to a pixel of the reduced one.
         for factor in (8, 4, 2):
@@ -48,6 +41,31 @@ class Reduction(NamedTuple):
             if exact and min(height, width) >= self.side * factor and height * width >= self.area * factor**2:
                 return factor
         return 1
+
+
+class Plain(NamedTuple):
+    """Which JPEGs need nothing but decoding, for one way of loading."""
+
+    channels: int = 3
+    max_side: int | None = None
+    upright: bool = True
+
+    def accepts(self, data: Bytes, height: int, width: int, components: int, xmp_start: int, xmp_end: int) -> bool:
+        """The numbers are those of `frame_of`."""
+        return (
+            height * width > 0
+            and (self.channels == 3 or self.channels == components == 1)
+            and (self.max_side is None or max(height, width) <= self.max_side)
+            and not too_large(width, height)
+            and not (xmp_end and _XMP_TURN.search(data, xmp_start, xmp_end))
+        )
+
+    def decode(self, data: Bytes, reduced: tuple[int, int] | None, buffer: memoryview | None) -> np.ndarray:
+        """`reduced` is a half, a quarter or an eighth of the photo's size. Any flaw raises ValueError."""
+        colours = "RGB" if self.channels == 3 else "GRAY"
+        if reduced is None:
+            return decode_jpeg(data, colours, buffer=buffer)
+        return decode_jpeg(data, colours, min_height=reduced[0], min_width=reduced[1], buffer=buffer)
 
 
 def load_array(
@@ -68,7 +86,7 @@ def load_array(
     """
     try:
         data = _read(path) if content is None else content
-        if (pixels := _decode_plain(data, channels, max_side, room, shrink)) is not None:
+        if (pixels := _decode_plain(data, Plain(channels, max_side), room, shrink)) is not None:
             return pixels
     except FAULTS:
         pass  # load_image forgives more, and words the errors
@@ -80,7 +98,7 @@ def load_array(
 def load_unturned(path: StrPath, room: Room | None, shrink: Shrink | None) -> np.ndarray | None:
     """The RGB pixels of a plain JPEG as they are stored, whatever its EXIF says, or None for any other file."""
     with suppress(*FAULTS):
-        return _decode_plain(_read(path), 3, None, room, shrink, upright=False)
+        return _decode_plain(_read(path), Plain(upright=False), room, shrink)
     return None
 
 
@@ -94,22 +112,14 @@ def jpeg_size(path: StrPath, content: bytes | None = None) -> tuple[int, int] | 
     return None
 
 
-def _decode_plain(
-    data: bytes, channels: int, max_side: int | None, room: Room | None, shrink: Shrink | None, upright: bool = True
-) -> np.ndarray | None:
-    if not (size := plain_size(data, channels, max_side, upright)):
+def _decode_plain(data: bytes, plain: Plain, room: Room | None, shrink: Shrink | None) -> np.ndarray | None:
+    height, width, *rest = frame_of(data, plain.upright)
+    if not plain.accepts(data, height, width, *rest):
         return None
-    factor = shrink(*size) if shrink else 1
-    height, width = size[0] // factor, size[1] // factor
-    return plain_decoder(data, height, width, channels, factor, room(height * width * channels) if room else None)()
-
-
-def plain_decoder(
-    data: bytes | memoryview, height: int, width: int, channels: int, factor: int, buffer: memoryview | None
-) -> Callable[[], np.ndarray]:
-    """A call that decodes a plain JPEG, which `factor` has shrunk to this size. It raises ValueError for any flaw."""
-    least = (0, 0) if factor == 1 else (height, width)
-    return partial(decode_jpeg, data, "RGB" if channels == 3 else "GRAY", False, False, *least, 1, buffer)
+    factor = shrink(height, width) if shrink else 1
+    height, width = height // factor, width // factor
+    buffer = room(height * width * plain.channels) if room else None
+    return plain.decode(data, (height, width) if factor > 1 else None, buffer)
 
 
 def _read(path: StrPath) -> bytes:
@@ -124,46 +134,3 @@ def _read(path: StrPath) -> bytes:
         return data
     finally:
         os.close(descriptor)
-
-
-def plain_size(
-    data: bytes | memoryview, channels: int, max_side: int | None, upright: bool = True
-) -> tuple[int, int] | None:
-    """The height and width of a JPEG for which decoding is all that `load_image` would do."""
-    if data[:2] != b"\xff\xd8":
-        return None
-    at, size = 2, None
-    while data[at] == 0xFF:
-        marker = data[at + 1]
-        if marker == 0xDA:  # the pixels start
-            return size
-        end = at + 2 + (data[at + 2] << 8) + data[at + 3]
-        if marker <= 0xC2:
-            bits, height, width, components = struct.unpack_from(">BHHB", data, at + 4)
-            plain = (
-                marker >= 0xC0
-                and bits == 8
-                and height * width > 0
-                and bytes(data[at + 11 : end : 3]) in _PLAIN_SAMPLING
-                and (channels == 3 or channels == components == 1)
-                and (max_side is None or max(height, width) <= max_side)
-                and not too_large(width, height)
-            )
-            if not plain:
-                break
-            size = height, width
-        elif marker == 0xFF or (marker == 0xE1 and upright and _may_turn(bytes(data[at + 4 : end]))):
-            break
-        at = end
-    return None
-
-
-def _may_turn(segment: bytes) -> bool:
-    """Whether an EXIF or XMP segment may hold an orientation other than upright."""
-    if not segment.startswith(b"Exif\0\0"):
-        return bool(_XMP_TURN.search(segment))
-    order = {b"II": "<", b"MM": ">"}[segment[6:8]]
-    start = 6 + struct.unpack_from(order + "I", segment, 10)[0]
-    (count,) = struct.unpack_from(order + "H", segment, start)
-    entries = struct.iter_unpack(order + "HHIHxx", struct.unpack_from(f"{12 * count}s", segment, start + 2)[0])
-    return any(entry[1:] not in ((3, 1, 0), (3, 1, 1)) for entry in entries if entry[0] == 0x0112)

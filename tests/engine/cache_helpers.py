@@ -9,9 +9,7 @@ import torch
 from torchvision import transforms as T
 
 from feedhorn.datamodules import ImageFolderDataModule
-from feedhorn.datasets import load_array
-from feedhorn.engine.cache import decoding
-from feedhorn.engine.sources import files as sources
+from feedhorn.datasets import jpeg, load_array
 from tests.engine.helpers import epoch, noise, pil, write_folder
 
 PIPELINES = {
@@ -44,13 +42,13 @@ def decodes(monkeypatch):
     """The number of files decoded, in this process and its forks."""
     counter = multiprocessing.Value("i")
 
-    def counting(load, *arguments, **options):
+    def counting(decode, *arguments, **options):
         with counter.get_lock():
             counter.value += 1
-        return load(*arguments, **options)
+        return decode(*arguments, **options)
 
-    monkeypatch.setattr(sources, "load_array", partial(counting, sources.load_array))
-    monkeypatch.setattr(decoding, "plain_decoder", partial(counting, decoding.plain_decoder))
+    for name in "decode_jpeg", "decode_image":
+        monkeypatch.setattr(jpeg, name, partial(counting, getattr(jpeg, name)))
     return counter
 
 

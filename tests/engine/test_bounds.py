@@ -78,7 +78,7 @@ MISTAKES = {
     "borders with nothing inside": (lambda x: move.extend_edges(x.own(), 3, np.full((2, 4), 15), 0), "_borders_fit"),
     "a short matrix": (lambda x: warp.project_nearest(x.own(), x.copy(), np.ones((2, 6)), BLACK), "shape"),
     "a short fill": (lambda x: warp.warp_nearest(x.own(), x.copy(), np.ones((2, 6)), BLACK[:2], 16), "2 channel"),
-    "taps beyond the image": (filtered_with_the_taps_of_a_larger_image, "_taps_fit"),
+    "taps beyond the image": (filtered_with_the_taps_of_a_larger_image, "taps_fit"),
     "a resize to nothing": (resized_to_nothing, "lengths_fit"),
 }
 

@@ -335,10 +335,12 @@ def test_paths_that_workers_find_are_cached_for_all(photos, decodes):
     names, paths, cache = sorted(map(str, photos.rglob("*.png"))), GrowingPaths(COUNT), PixelCache()
     found, _ = read(from_paths(paths), cache, [0], forks=True)
 
+    expected, decodes.value = {name: load_array(name) for name in names}, 0
+
     def load(chosen):
         rows = paths.rows(chosen)
         got = pixels(found(Job(rows, rows, [0, len(rows)])))
-        assert all(np.array_equal(got[slot], load_array(name)) for slot, name in enumerate(chosen))
+        assert all(np.array_equal(got[slot], expected[name]) for slot, name in enumerate(chosen))
 
     assert in_fork(lambda: load(names[:10])) == in_fork(lambda: load(names[15:5:-1])) == 0
     load(names)
@@ -349,9 +351,10 @@ def test_paths_past_the_capacity_are_read_but_not_cached(photos, decodes):
     names, paths = sorted(map(str, photos.rglob("*.png"))), GrowingPaths(1)
     paths.capacity = 20
     found, job = read(from_paths(paths), PixelCache(), paths.rows(names))
+    expected, decodes.value = list(map(load_array, names)), 0
     for _ in range(2):
         got = pixels(found(job))
-        assert all(np.array_equal(got[slot], load_array(name)) for slot, name in enumerate(names))
+        assert all(np.array_equal(got[slot], image) for slot, image in enumerate(expected))
     assert decodes.value == COUNT + 4
 
 

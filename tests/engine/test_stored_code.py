@@ -14,11 +14,12 @@ from feedhorn.engine.cpu.kernels.jit import compiled
 def start(tmp_path, monkeypatch):
     """`start(x)` calls a kernel as a new process would. It returns the result, and whether the code was on disk."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(stored_code, "_FOLDER", tmp_path)
-    (tmp_path / "helpers.py").write_text("")
-    (tmp_path / "unrelated.py").write_text("")
-    (tmp_path / "jit.py").write_text(f"from {stored_code.__package__} import helpers")
-    source = f"from {stored_code.__package__}.jit import helper\ndef double(x): return 2 * x"
+    monkeypatch.setattr(stored_code, "_ROOT", tmp_path)
+    (tmp_path / "feedhorn").mkdir()
+    (tmp_path / "feedhorn/helpers.py").write_text("")
+    (tmp_path / "feedhorn/unrelated.py").write_text("")
+    (tmp_path / "feedhorn/text.py").write_text("from feedhorn.helpers import anything")
+    source = "from feedhorn.text import printable\ndef double(x): return 2 * x"
     (tmp_path / "double.py").write_text(source)
 
     def call(value, meanwhile=lambda: None):
@@ -73,8 +74,8 @@ def test_a_write_that_fails_leaves_nothing_behind(start, tmp_path):
 
 def test_only_an_edit_to_what_it_imports_recompiles_a_kernel(start, tmp_path):
     start(2)
-    (tmp_path / "unrelated.py").write_text("# Edited.")
+    (tmp_path / "feedhorn/unrelated.py").write_text("# Edited.")
     assert start(2) == (4, True)
-    (tmp_path / "helpers.py").write_text("# Edited.")
+    (tmp_path / "feedhorn/helpers.py").write_text("# Edited.")
     assert start(2) == (4, False)
     assert len(files(tmp_path)) == 1

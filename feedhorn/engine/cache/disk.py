@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feedhorn.datasets.jpeg import Reduction, jpeg_size
+from feedhorn.datasets.jpeg import LARGE_PHOTO, Reduction, jpeg_size
 from feedhorn.engine.cache.disk_format import Stored, entries_in, folder_of, header, key_of, name_record
 from feedhorn.engine.cache.disk_writer import DiskWriter
 from feedhorn.engine.cache.housekeeping import RECIPE, last_written, size_of, sweep
@@ -97,7 +97,7 @@ class DiskStore(Store):
         if found is None and (found := self._stored.get(key_of(path, stamp))):
             # These pixels come from a decoding at full size. Their own size is the photo's, unless steps have run.
             stored = found[1]
-            if not stored.planar and not Reduction.concerns(stored.height, stored.width):
+            if not stored.planar and stored.height * stored.width <= LARGE_PHOTO:
                 scale = 0
             elif reduction and self._is_reduced(path, reduction):
                 return None

@@ -95,7 +95,7 @@ def _sample(source: Files, rows: Ints, plan: Plan) -> tuple[Ints, bool]:
 
     places = spread_rows(len(rows), _SAMPLE_FILES)
     paths = [source.paths[row] for row in (rows if len(rows) <= _SAMPLE_FILES else rows[places]).tolist()]
-    _ticket = source.store and source.store.expect(paths)
+    _ticket = source.store and source.store.preview(paths)
     shapes, decoded = [], 0
     for path in paths:
         # An unreadable file is reported when it is loaded.

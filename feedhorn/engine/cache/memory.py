@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+from bisect import bisect
 from contextlib import suppress
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +13,11 @@ from feedhorn.engine.cache.budgets import Budget
 from feedhorn.engine.cache.pixel_file import PAGE, PixelFile
 from feedhorn.engine.cache.sharing import zeros
 from feedhorn.engine.cpu.buffers import address, memory_at, memory_file
-from feedhorn.engine.cpu.kernels.table import Ints
-
-_BLOCK = 64 << 20
 
 
-def leading(sizes: Ints, room: int) -> Ints:
+def leading(sizes: list[int], room: int) -> list[int]:
     """As many of the first sizes as fit together."""
-    return sizes[: np.searchsorted(sizes.cumsum(), room, "right")]
+    return sizes if sum(sizes) <= room else sizes[: bisect(list(accumulate(sizes)), room)]
 
 
 class Memory:
@@ -28,38 +27,34 @@ class Memory:
         self.budget, self._used = budget, zeros((1,), forks)
         self.file = PixelFile(os.dup(memory_file(self)), "in memory", direct=False) if forks else None
         self._blocks: list[NDArray[np.uint8]] = []
-        self._next = self._end = 0
         budget.add(self)
 
     @property
     def used(self) -> int:
         return int(self._used[0])
 
-    def reserve(self, sizes: Ints) -> Ints:
+    def reserve(self, sizes: list[int]) -> list[int]:
         """Positions for the first of these images, as far as they fit. The caller holds the lock."""
-        positions = []
-        with suppress(MemoryError):
-            for size in leading(sizes, self.budget.left).tolist():
-                positions.append(PAGE + self.used if self.file else self._allocate(size))
-                self._used += size
-        return np.array(positions, np.int64)
+        total = sum(sizes := leading(sizes, self.budget.left))
+        try:
+            start = PAGE + self.used if self.file or not total else self._allocate(total)
+        except MemoryError:
+            return []
+        self._used[0] = self.used + total
+        return list(accumulate(sizes, initial=start))[:-1]
 
     def _allocate(self, size: int) -> int:
-        if self._next + size > self._end:
-            self._blocks.append(np.empty(max(size, min(_BLOCK, self.budget.left)), np.uint8))
-            self._next = address(self._blocks[-1])
-            self._end = self._next + len(self._blocks[-1])
-        self._next += size
-        return self._next - size
+        self._blocks.append(np.empty(size, np.uint8))
+        return address(self._blocks[-1])
 
-    def write(self, positions: Ints, addresses: Ints, sizes: Ints) -> int:
+    def write(self, positions: list[int], addresses: list[int], sizes: list[int]) -> int:
         """Copy images to their positions, and return how many are there."""
+        if self.file is None:
+            return len(list(map(ctypes.memmove, positions, addresses, sizes)))
         done = 0
         with suppress(OSError):
-            for position, start, size in zip(positions.tolist(), addresses.tolist(), sizes.tolist(), strict=False):
-                if self.file is None:
-                    ctypes.memmove(position, start, size)
-                elif os.pwrite(self.file.descriptor, memory_at(start, size), position) < size:
+            for position, start, size in zip(positions, addresses, sizes, strict=True):
+                if os.pwrite(self.file.descriptor, memory_at(start, size), position) < size:
                     break
                 done += 1
         return done

@@ -22,10 +22,6 @@ from feedhorn.text import printable
 PAGE = max(4096, mmap.PAGESIZE)
 
 
-def whole_pages(sizes: Ints) -> Ints:
-    return (sizes + PAGE - 1) // PAGE * PAGE
-
-
 class PixelFile:
     """An open file, which it closes. It stays readable after it is deleted.
 

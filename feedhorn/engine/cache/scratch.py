@@ -2,20 +2,19 @@
 
 import ctypes
 import logging
+import operator
 import os
 import tempfile
-import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import accumulate
 from pathlib import Path
-
-import numpy as np
 
 from feedhorn.engine.cache.budgets import KEEP_FREE, Budget, free_space
 from feedhorn.engine.cache.memory import leading
-from feedhorn.engine.cache.pixel_file import PAGE, PixelFile, whole_pages
+from feedhorn.engine.cache.pixel_file import PAGE, PixelFile
 from feedhorn.engine.cache.sharing import zeros
 from feedhorn.engine.cpu.buffers import Buffers, memory_at
-from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.text import printable
 
 # Tiles on their way to the disk. With more, the disk is slower than the decoders, and must not hold them back.
@@ -35,7 +34,8 @@ class Scratch:
         with tempfile.TemporaryFile(prefix="feedhorn-", dir=folder) as stream:
             self.file = PixelFile(os.dup(stream.fileno()), f"in {folder}")
         self._buffers = Buffers(spare=2)
-        self._writes: list[threading.Thread] = []
+        self._pid, self._writers = os.getpid(), ThreadPoolExecutor(_MOST_WRITES, "pixel-cache")
+        self._writes: list[Future[None]] = []
         budget.add(self)
 
     @property
@@ -44,48 +44,47 @@ class Scratch:
 
     @property
     def busy(self) -> bool:
-        return sum(write.is_alive() for write in self._writes) >= _MOST_WRITES
+        return len(self._writes) >= _MOST_WRITES and sum(not write.done() for write in self._writes) >= _MOST_WRITES
 
     def wait(self) -> None:
-        for write in list(self._writes):
-            write.join()
+        wait(self._writes)
 
-    def reserve(self, sizes: Ints) -> Ints:
+    def reserve(self, sizes: list[int]) -> list[int]:
         """Offsets for the first of these images, as far as they fit. The caller holds the lock."""
-        self._writes = [write for write in self._writes if write.is_alive()]
-        lengths = leading(whole_pages(sizes), 0 if self._stopped[0] else self.budget.left)
-        offsets = PAGE + self.used + lengths.cumsum() - lengths
-        self._used += lengths.sum()
+        if self._pid != os.getpid():  # Threads do not survive a fork.
+            self._pid, self._writers, self._writes = os.getpid(), ThreadPoolExecutor(_MOST_WRITES, "pixel-cache"), []
+        self._writes = [write for write in self._writes if not write.done()]
+        lengths = leading([size + -size % PAGE for size in sizes], 0 if self._stopped[0] else self.budget.left)
+        *offsets, end = accumulate(lengths, initial=PAGE + self.used)
+        self._used[0] = end - PAGE
         return offsets
 
-    def write(self, offsets: Ints, addresses: Ints, sizes: Ints, holds: object, written: Callable[[], None]) -> None:
+    def write(
+        self, offsets: list[int], addresses: list[int], sizes: list[int], holds: object, written: Callable[[], None]
+    ) -> None:
         """Start to copy images to the offsets that `reserve` gave. Any `holds` keeps them alive and unchanged."""
-        places, start = offsets - offsets[0], int(addresses[0])
-        total = int(places[-1] + whole_pages(sizes[-1:])[0])
-        if holds is None or start % PAGE or (addresses - start != places).any():
+        start, total = addresses[0], offsets[-1] - offsets[0] + sizes[-1] + -sizes[-1] % PAGE
+        if holds is None or start % PAGE or len(set(map(operator.sub, addresses, offsets))) > 1:
             holds, start = self._buffers.take(total + PAGE)
             start += -start % PAGE
-            for place, source, size in np.stack([places, addresses, sizes], axis=1).tolist():
-                ctypes.memmove(start + place, source, size)
+            for offset, source, size in zip(offsets, addresses, sizes, strict=True):
+                ctypes.memmove(start + offset - offsets[0], source, size)
 
         def finish(_: object) -> None:
             try:
                 if free_space(self.folder) < KEEP_FREE + total:
                     raise OSError("the disk is nearly full")
-                if os.pwrite(self.file.unbuffered, memory_at(start, total), int(offsets[0])) < total:
+                if os.pwrite(self.file.unbuffered, memory_at(start, total), offsets[0]) < total:
                     raise OSError("the disk is full")
             except OSError as error:
                 self._stop(error)
             else:
                 written()
 
-        write = threading.Thread(target=finish, args=(holds,), name="pixel-cache", daemon=False)
         try:
-            write.start()
+            self._writes.append(self._writers.submit(finish, holds))
         except RuntimeError as error:
             self._stop(error)
-        else:
-            self._writes.append(write)
 
     def _stop(self, error: Exception) -> None:
         if not self._stopped[0]:

@@ -71,15 +71,17 @@ class Store(ABC):
 
     def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
         """An entry for each of these files."""
-        if not (listed := rows < len(self._table)).all():
+        if np.count_nonzero(listed := rows < len(self._table)) < len(rows):
             entries = np.zeros((len(rows), COLUMNS), np.int64)
             entries[listed] = Store.find(self, rows[listed], reduction)
             return entries
         if len(due := rows[self._table[rows, CHECKED] != self._round]):
             self._check(due)
         # A position is cleared before its entry changes and set afterwards, so one that stays proves the entry whole.
-        before = self._table[rows, POSITION]
-        entries = self._table[rows]
+        before, entries = self._table[rows, POSITION], self._table[rows]
+        if not np.count_nonzero(before):
+            entries[:, POSITION] = 0
+            return entries
         whole = (before == entries[:, POSITION]) & (before == self._table[rows, POSITION])
         entries[:, POSITION] *= whole & ((entries[:, SCALE] == 0) | (entries[:, SCALE] == scale_of(reduction)))
         return entries

@@ -6,7 +6,7 @@ import os
 import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +82,19 @@ class Pace:
         return slow
 
 
+class _Tile(NamedTuple):
+    """What `keep` was given. Its bookkeeping uses lists, which for one tile are quicker than arrays."""
+
+    rows: Ints
+    entries: Ints
+    sizes: list[int]
+    decoder: Decoded | None
+
+    def at(self, places: list[int]) -> tuple[Ints, Ints]:
+        chosen = np.array(places)
+        return self.rows[chosen], self.entries[chosen]
+
+
 class TemporaryStore(Store):
     def __init__(
         self, source: Files, forks: bool, memory: Budget, scratch: tuple[Path, Budget] | None, local_ranks: int
@@ -127,28 +140,30 @@ class TemporaryStore(Store):
         self._served += len(rows)
         entries = super().find(rows, reduction)
         on_disk = entries[:, FILE] == _SCRATCH_FILE
-        if self.source.store is None and on_disk.any() and self._pace.disk_is_slow():
+        if self.source.store is None and np.count_nonzero(on_disk) and self._pace.disk_is_slow():
             entries[on_disk, POSITION] = 0
         return entries
 
     def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded | None) -> None:
+        sizes = sizes_of(entries, self.source.channels).tolist()
         if decoder is not None:
-            self._pace.decoded(len(rows), int(sizes_of(entries, self.source.channels).sum()), decoder.seconds)
-        if not self._writable or not (listed := rows < len(self._table)).any():
+            self._pace.decoded(len(rows), sum(sizes), decoder.seconds)
+        if not self._writable:
             return
-        firsts = np.flatnonzero(listed)[np.sort(np.unique(rows[listed], return_index=True)[1])]
-        rows, entries = rows[firsts], entries[firsts]
-        held = super().find(rows, reduction)
-        left = held[:, POSITION] == 0
-        passed_over = ~left & (held[:, FILE] == _SCRATCH_FILE)
+        held = super().find(rows, reduction)[:, : FILE + 1 : FILE].tolist()
+        # A sampler may give a file twice.
+        places = {row: place for place, row in enumerate(rows.tolist()) if row < len(self._table)}.values()
+        new = [place for place in places if not held[place][0]]
+        passed_over = [place for place in places if held[place][0] and held[place][1] == _SCRATCH_FILE]
+        tile = _Tile(rows, entries, sizes, decoder)
         if not self._pace.knows_memory:
-            trial = np.flatnonzero(left)[: len(leading(sizes_of(entries[left], self.source.channels), _TRIAL)) + 1]
-            left[self._to_memory(rows, entries, trial)] = False
+            trial = len(leading([sizes[place] for place in new], _TRIAL)) + 1
+            new = self._to_memory(tile, new[:trial]) + new[trial:]
         # Slow memory would hold up the decoders. It is filled when the images are read again, if they are.
         if self._pace.memory_is_slow:
-            left[self._to_scratch(rows, entries, np.flatnonzero(left), decoder)] = False
-        left[self._to_memory(rows, entries, np.flatnonzero(left | passed_over))] = False
-        self._to_scratch(rows, entries, np.flatnonzero(left), decoder)
+            new = self._to_scratch(tile, new)
+        self._to_scratch(tile, self._to_memory(tile, new))
+        self._to_memory(tile, passed_over)
 
     def wants_moved(self) -> int:
         # A set that needs the disk anyway gains too little from slow memory to wait for it.
@@ -156,37 +171,40 @@ class TemporaryStore(Store):
         worthwhile = not self._pace.memory_is_slow or size * self._count <= budget.limit
         return _SCRATCH_FILE if self._writable and worthwhile and budget.left > 4 * size else -1
 
-    def _reserve(self, tier: Memory | Scratch, entries: Ints, chosen: Ints) -> tuple[Ints, Ints, Ints]:
-        """The chosen images for which the tier has room, with their positions there and their sizes."""
-        sizes = sizes_of(entries[chosen], self.source.channels)
+    def _reserve(self, tier: Memory | Scratch, tile: _Tile, chosen: list[int]) -> tuple[list[int], list[int]]:
+        """Positions for as many of the chosen images as the tier has room for, and their sizes."""
+        sizes = [tile.sizes[place] for place in chosen]
         with self._lock.held() as held:
-            positions = tier.reserve(sizes if held else sizes[:0])
-        return chosen[: len(positions)], positions, sizes[: len(positions)]
+            positions = tier.reserve(sizes) if held else []
+        return positions, sizes[: len(positions)]
 
-    def _to_memory(self, rows: Ints, entries: Ints, chosen: Ints) -> Ints:
-        chosen, positions, sizes = self._reserve(self.memory, entries, chosen)
-        if len(chosen):
-            began = time.thread_time()
-            chosen = chosen[: self.memory.write(positions, entries[chosen, POSITION], sizes)]
-            self._pace.filled(int(sizes.sum()), time.thread_time() - began)
-            placed = entries[chosen]
-            placed[:, POSITION], placed[:, FILE] = positions[: len(chosen)], _MEMORY_FILE if self.forks else 0
-            self._publish(rows[chosen], placed)
-        return chosen
+    def _to_memory(self, tile: _Tile, chosen: list[int]) -> list[int]:
+        """Return the images that it has not taken."""
+        positions, sizes = self._reserve(self.memory, tile, chosen) if chosen else ([], [])
+        if not positions:
+            return chosen
+        rows, placed = tile.at(chosen[: len(positions)])
+        began = time.thread_time()
+        done = self.memory.write(positions, placed[:, POSITION].tolist(), sizes)
+        self._pace.filled(sum(sizes), time.thread_time() - began)
+        placed[:, POSITION], placed[:, FILE] = positions, _MEMORY_FILE if self.forks else 0
+        self._publish(rows[:done], placed[:done])
+        return chosen[done:]
 
-    def _to_scratch(self, rows: Ints, entries: Ints, chosen: Ints, decoder: Decoded | None) -> Ints:
-        if self.scratch is None or not len(chosen):
-            return chosen[:0]
+    def _to_scratch(self, tile: _Tile, chosen: list[int]) -> list[int]:
+        """Return the images that it has not taken."""
+        if self.scratch is None or not chosen:
+            return chosen
         if self.scratch.busy:
             if self.source.store is None:
-                return chosen[:0]  # A later epoch will add them.
+                return chosen  # A later epoch will add them.
             self.scratch.wait()  # Fetching them again would cost more.
-        chosen, offsets, sizes = self._reserve(self.scratch, entries, chosen)
-        if len(chosen):
-            placed = entries[chosen]
+        offsets, sizes = self._reserve(self.scratch, tile, chosen)
+        if offsets:
+            rows, placed = tile.at(chosen[: len(offsets)])
+            addresses = placed[:, POSITION].tolist()
             placed[:, POSITION], placed[:, FILE] = offsets, _SCRATCH_FILE
-            holds = None if placed[:, PLANAR].any() else decoder  # Later steps change prepared pixels in place.
-            self.scratch.write(
-                offsets, entries[chosen, POSITION], sizes, holds, partial(self._publish, rows[chosen], placed)
-            )
-        return chosen
+            # Later steps change prepared pixels in place.
+            holds = None if np.count_nonzero(placed[:, PLANAR]) else tile.decoder
+            self.scratch.write(offsets, addresses, sizes, holds, partial(self._publish, rows, placed))
+        return chosen[len(offsets) :]

@@ -26,9 +26,12 @@ from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.files import Files
 
 # A tile ends at this many bytes, so that a batch of very large photos is never in memory at once.
-_TILE_BYTES = 64 << 20
-# It ends sooner at this many that are decoded or read for it, or that become objects for the user's code.
-_LOOSE_BYTES, _COPIED_BYTES = 56 << 20, 8 << 20
+_TILE_BYTES = 112 << 20
+# Those that are decoded or read for it take memory of their own, which is worth it only to share Python's cost for a
+# tile among many images. So they end it at the first figure, or at the second for each image if that is more.
+_LOOSE_BYTES, _LOOSE_EACH = 24 << 20, 7 << 17
+# It ends at this many that become objects for the user's code.
+_COPIED_BYTES = 8 << 20
 # An image that the cacheable steps would enlarge is cached without them. A few such are quickly prepared.
 _MOSTLY = 7 / 8
 _WHOLE = slice(None)
@@ -143,44 +146,46 @@ class _FileTiles(Tiles):
         slots, asked = np.arange(len(job.indices))[part], job.indices[part].copy()
         rows, entries = self._find(asked)
         _ticket = self._expect(rows, entries)
-        channels, limit = self.source.channels, _COPIED_BYTES if self.copied else _TILE_BYTES
-        new, sizes = entries[:, POSITION] == 0, sizes_of(entries, channels)
-        if not new.any() and sizes.sum() <= limit:
+        new, sizes = entries[:, POSITION] == 0, sizes_of(entries, self.source.channels)
+        limit, any_new = _COPIED_BYTES if self.copied else _TILE_BYTES, np.count_nonzero(new)
+        if not any_new and sizes.sum() <= limit:
             yield self._tile(job, rows, entries, slots, None)
             return
         entries[new, : SCALE + 1] = 0
-        new_decoder = partial(Decoder, self.source, self.rows, self.reduction, self.guard, self.buffers)
         files = files_at(self.source, rows[new], self.buffers)
-        decoder, first, total, loose = new_decoder(), 0, 0, 0
-        columns = np.stack([slots, new, sizes, entries[:, FILE] > 0], axis=1).tolist()
-        for place, (slot, missing, size, unread) in enumerate(columns):
-            if missing:
-                size = decoder.add(job, slot, place, next(files))
-            total, loose = total + size, loose + size * (missing or unread)
-            if total and (total > limit or loose > _LOOSE_BYTES or place == len(columns) - 1):
-                decoder.finish(job, entries)
-                chosen = first + np.flatnonzero(entries[first : place + 1, POSITION])
-                if not len(chosen):
-                    decoder, first, total, loose = new_decoder(), place + 1, 0, 0
-                    continue
-                images = self._tile(job, rows[chosen], entries[chosen], slots[chosen], decoder)
+        waiting = zip(slots.tolist(), new.tolist(), sizes.tolist(), entries[:, FILE].tolist(), strict=True)
+        end = 0
+        while (first := end) < len(slots):
+            decoder, total, loose = Decoder(self.source, self.rows, self.reduction, self.guard, self.buffers), 0, 0
+            for slot, missing, size, unread in waiting:
+                if missing:
+                    size = decoder.add(job, slot, end, next(files))
+                total, end = total + size, end + 1
+                loose += size if missing or unread else 0
+                if total > limit or _LOOSE_BYTES < loose > _LOOSE_EACH * (end - first):
+                    break
+            if not decoder.finish(job, entries):
+                chosen: slice | Ints = slice(first, end)
+            elif not len(chosen := first + np.flatnonzero(entries[first:end, POSITION])):
+                continue
+            images = self._tile(job, rows[chosen], entries[chosen], slots[chosen], decoder)
+            if self.store and any_new:
                 # A replacement has no stamp from before it was read. It is cached in its own turn.
                 fresh = new[chosen] & (job.indices[slots[chosen]] == asked[chosen])
-                if self.store and fresh.any():
-                    kept = self._smaller(images, fresh, entries[chosen[fresh]])
-                    self.store.keep(rows[chosen[fresh]], kept, self.reduction, decoder)
-                del decoder
-                yield images
-                del images
-                decoder, first, total, loose = new_decoder(), place + 1, 0, 0
+                if np.count_nonzero(fresh):
+                    kept = self._smaller(images, fresh, entries[chosen][fresh])
+                    self.store.keep(rows[chosen][fresh], kept, self.reduction, decoder)
+            del decoder
+            yield images
+            del images
 
     def _tile(self, job: Job, rows: Ints, entries: Ints, slots: Ints, decoded: object) -> Images:
         channels, store = self.source.channels, self.store
         job.cost += int(entries[:, HEIGHT] @ entries[:, WIDTH]) * channels
         images = Images.of_entries(entries, slots, channels, (store, decoded), self.buffers)
-        if store is not None and entries[:, FILE].any():
+        if store is not None and np.count_nonzero(entries[:, FILE]):
             images.fetch = partial(fetch, store.files, self.buffers)
-            if (moving := entries[:, FILE] == store.wants_moved()).any():
+            if np.count_nonzero(moving := entries[:, FILE] == store.wants_moved()):
                 read = entries[moving]
                 read[:, POSITION], read[:, FILE] = readable_table(images)[moving, ADDRESS], 0
                 store.keep(rows[moving], read, self.reduction, None)

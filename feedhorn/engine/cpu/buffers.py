@@ -16,7 +16,7 @@ _SLACK = 64 + SPARE_BYTES
 # Below this the allocator recycles memory by itself.
 _SMALL = 1 << 16
 # A size for work whose needs vary, so that one block serves it all. Only the part that is written takes memory.
-LARGE = 64 << 20
+LARGE = 128 << 20
 # One type serves all sizes: ctypes takes long to make a new one.
 _ANY_BYTES = ctypes.c_char * (1 << 40)
 

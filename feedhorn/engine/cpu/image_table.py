@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.buffers import Buffers, address
 from feedhorn.engine.cpu.kernels import move, opencv_taps, resample, transposing
-from feedhorn.engine.cpu.kernels.layout import lay_out, measure, table_of
+from feedhorn.engine.cpu.kernels.layout import lay_out, measure, rows_like, table_of
 from feedhorn.engine.cpu.kernels.resample import FLIPPED, FULL, KEPT, SOURCE, START
 from feedhorn.engine.cpu.kernels.resized_stack import resize_and_stack
 from feedhorn.engine.cpu.kernels.table import (
@@ -73,10 +73,7 @@ class Images:
         low = start + sum(span for span in spans if span < 0)
         high = low + sum(map(abs, spans)) + 1 if pixels.size else low
         first = start, *pixels.shape[2:], *pixels.strides[1:], 0, 0, low, high, READABLE
-        table = np.array([first], np.int64).repeat(len(rows), axis=0)
-        table[:, ADDRESS] = rows * pixels.strides[0] + start
-        table[:, SLOT] = np.arange(len(table))
-        return cls(table, pixels.shape[1], pixels, buffers)
+        return cls(rows_like(np.array(first), rows, pixels.strides[0]), pixels.shape[1], pixels, buffers)
 
     @classmethod
     def of_entries(cls, entries: Ints, slots: Ints, channels: int, holds: Any, buffers: Buffers) -> "Images":

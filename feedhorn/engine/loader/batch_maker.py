@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise, repeat
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -33,6 +33,7 @@ from feedhorn.engine.pipeline.scenes.rendering import SceneRenderer
 from feedhorn.engine.sources.arrays import Arrays
 from feedhorn.engine.sources.files import Files
 from feedhorn.engine.sources.scenes import Scenes
+from feedhorn.engine.sources.targets import Targets
 from feedhorn.engine.stand_ins.own_code import OwnCode
 
 # How much of one batch is made ready for the user's steps at a time.
@@ -40,13 +41,17 @@ _LEAD_BYTES = 64 << 20
 _STACKED = frozenset({Tensor, Unwritten})
 
 
-class Part(NamedTuple):
-    """A batch before labelling and collating."""
+@dataclass(slots=True)
+class Made:
+    """A job's samples that have an image, before they are cut into batches."""
 
     indices: Ints
-    views: list[Any]  # Those of the whole job.
-    rows: slice
-    key: int
+    views: list[Any]
+    targets: Targets
+
+
+# One batch: its rows of what was made, and the key of its first sample.
+Part = tuple[Made, slice, int]
 
 
 class BatchMaker:
@@ -131,18 +136,21 @@ class BatchMaker:
         """Run a fully fused plan, on up to `ways` threads."""
         with self._naming(job):
             present, views = self._render(job, self._tiles, ways)
+        made, parts = self._made(job, present, views), list[Part]()
         if len(present) == len(job.indices):
-            spans = pairwise(job.bounds)
-            return [
-                Part(job.indices[start:end], views, slice(start, end), int(job.keys[start])) for start, end in spans
-            ]
-        indices, parts = job.indices[present], []
+            spans, keys = map(slice, job.bounds, job.bounds[1:]), job.keys[job.bounds[:-1]].tolist()
+            return list(zip(repeat(made), spans, keys))
         for single, (start, end) in zip(job.batches(), pairwise(np.searchsorted(present, job.bounds)), strict=True):
             if start == end and self._must_fill(single):
                 parts += self.prepare(replace(single, on_error="replace"))
             else:
-                parts.append(Part(indices[start:end], views, slice(start, end), int(single.keys[0])))
+                parts.append((made, slice(start, end), int(single.keys[0])))
         return parts
+
+    def _made(self, job: Job, present: Ints, views: list[Any]) -> Made:
+        assert self.source is not None and self.rows is not None
+        indices = job.indices[present]
+        return Made(indices, views, self.source.targets.at(self.rows[indices]))
 
     def _must_fill(self, job: Job) -> bool:
         # Lightning, the other ranks and a resumed run all count on a training step taking place.
@@ -174,42 +182,42 @@ class BatchMaker:
             with self.code.running(key, "samples") as seed, self._naming(job):
                 self._own.reseed(seed)
                 present, views = self._render.follow(job, pieces or self._render.lead(job, self._tiles(job)))
-            collated = self.collate(Part(job.indices[present], views, slice(0, len(present)), key), job, mailbox)
+            collated = self.collate((self._made(job, present, views), slice(0, len(present)), key), job, mailbox)
         if not len(collated.indices) and self._must_fill(job):
             return self.collated(replace(job, on_error="replace"), mailbox)
         return collated
 
     def collate(self, part: Part, job: Job, mailbox: Mailbox | None = None) -> Collated:
         """Label and collate what the plan has made."""
-        plan, source, options = self.route.plan, self.source, self.options
-        assert plan is not None and source is not None and self.rows is not None
-        if not len(part.indices):
-            return Collated(None, part.indices, part.key, job.bad)
-        views, rows = [view[part.rows] for view in part.views], self.rows[part.indices]
+        plan, options, (made, rows, key) = self.route.plan, self.options, part
+        assert plan is not None
+        if not len(indices := made.indices[rows]):
+            return Collated(None, indices, key, job.bad)
+        views = [view[rows] for view in made.views]
         if isinstance(self._render, SceneRenderer):
-            with self.code.running(part.key, "collate"):
-                name, stacker = partial(self.route.name_at, part.indices), mailbox or Pooled(self.buffers)
+            with self.code.running(key, "collate"):
+                name, stacker = partial(self.route.name_at, indices), mailbox or Pooled(self.buffers)
                 batch = collate_scenes(views[0], views[1], self._render.view.joint, options, name, stacker)
-            return Collated(batch, part.indices, part.key, job.bad)
+            return Collated(batch, indices, key, job.bad)
         if self._plain and _STACKED.issuperset(map(type, views)):
-            targets = source.targets.batch(rows)
+            targets = made.targets.batch(rows)
             if mailbox:
                 views = list(map(mailbox.post, views))
                 targets = [mailbox.post(one) if isinstance(one, Tensor) else one for one in targets]
-            return Collated([views if plan.multi_view else views[0], *targets], part.indices, part.key, job.bad)
+            return Collated([views if plan.multi_view else views[0], *targets], indices, key, job.bad)
         columns = [
             found if isinstance(found, list) or view.steps or not view.program.wrapped else map(tv_tensors.Image, found)
             for view, found in zip(plan.views, views, strict=True)
         ]
         images = map(plan.multi_view, map(list, zip(*columns, strict=True))) if plan.multi_view else columns[0]
-        with self.code.running(part.key, "collate"):
-            rests = source.targets.samples(rows)
+        with self.code.running(key, "collate"):
+            rests = made.targets.samples(rows)
             if self._target_transform:
                 rests = [(self._target_transform(label), *rest) for label, *rest in rests]
             samples = [(image, *rest) for image, rest in zip(images, rests, strict=True)]
-            name = partial(self.route.name_at, part.indices)
+            name = partial(self.route.name_at, indices)
             batch = collate_samples(samples, options, name, mailbox or Pooled(self.buffers))
-        return Collated(batch, part.indices, part.key, job.bad)
+        return Collated(batch, indices, key, job.bad)
 
     def finish(self, collated: Collated) -> Any:
         """The batch as the user gets it. This runs in the caller, whatever the workers."""

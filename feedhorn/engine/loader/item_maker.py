@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -176,7 +176,7 @@ class ItemMaker:
         filling.begin(filling.calls)
         for (column, _, _), calls in zip(skeleton.columns, columns, strict=True):
             swap_in(column, filling.stacked(calls, pinned if self._options.pin_memory else None))
-        return collated._replace(batch=skeleton.batch)
+        return replace(collated, batch=skeleton.batch)
 
 
 def _boxed(session: Session, get: Any, key: int, index: Any) -> tuple[Any]:

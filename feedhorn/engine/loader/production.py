@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from feedhorn.engine.cpu.buffers import Buffers
@@ -16,13 +16,17 @@ from feedhorn.engine.loader.route import Route
 from feedhorn.engine.loader.sharding import Shard
 from feedhorn.engine.loader.slow_code import SlowCodeWatch
 from feedhorn.engine.loader.work_units import Collated, Job, OnError, Order
+from feedhorn.engine.machine import memory_share
 
 # A job's Python overhead is the same at any size, so small batches are made several at a time: up to this many bytes,
 # or up to four times as many to reach this many samples.
 _JOB_BYTES, _JOB_SAMPLES = 32 << 20, 64
+# Where each thread still gets this many of them, jobs of up to six times those bytes have twice as many samples.
+_MANY_JOBS = 16
 # The samples whose crops are drawn together, where that touches no pixel.
 _DRAFT_SAMPLES = 1024
-# Finished work that may wait for the caller, where that is more than two jobs.
+# Finished work that may wait for the caller, where that is more than two jobs. Many threads may use a
+# sixteenth of the memory, if that is more.
 _AHEAD_BYTES = 2 << 30
 
 Delivery = tuple[Any, dict[str, str]]
@@ -58,7 +62,8 @@ class Producer:
             for collated in results:
                 delivery = [(maker.finish(collated), collated.bad)]
                 del collated
-                self._watch.note(maker)
+                if maker.code.seconds:
+                    self._watch.note(maker)
                 if jobs.delivered():
                     # Lightning counts batches, and never asks beyond the last.
                     results.close()
@@ -104,6 +109,8 @@ class _Jobs:
         self._order, self._on_error, self._maker = order, on_error, maker
         self._made = self._delivered = first
         self._ended = False
+        threads = maker.workers.threads
+        self._ahead = max(_AHEAD_BYTES, memory_share(maker.options.local_ranks) // 16 if threads > 8 else 0)
         self._drafts = _Drafts(order, maker) if order.batches is not None and maker.can_draft else None
         self.group, self.cost = 1, 0  # How many batches a job gets, and the bytes of the latest.
         self.error: Exception | None = None
@@ -128,10 +135,19 @@ class _Jobs:
         self._made += len(job.bounds) - 1
         return job
 
+    def resize(self, done: Job) -> None:
+        """Size the next jobs by one that is finished."""
+        self.cost, fit, batch = done.cost, _JOB_BYTES * len(done.indices) / done.cost, done.bounds[1]
+        samples, double = max(fit, min(4 * fit, _JOB_SAMPLES)), 2 * _JOB_SAMPLES
+        threads = max(self._maker.workers.threads, 1)
+        if samples < double <= 6 * fit and (self._order.batches or 0) * batch >= _MANY_JOBS * double * threads:
+            samples = double
+        self.group = max(1, int(samples // batch))
+
     def depth(self) -> int:
         """How many jobs may be under way."""
         threads = self._maker.workers.threads
-        return max(2, min(threads + 2, _AHEAD_BYTES // self.cost)) if self.cost else min(threads + 1, 3)
+        return max(2, min(threads + 2, self._ahead // self.cost)) if self.cost else min(threads + 1, 3)
 
     def delivered(self) -> bool:
         """Count one batch, and say whether it is known to be the last."""
@@ -184,10 +200,8 @@ def _fused(maker: BatchMaker, jobs: _Jobs) -> Generator[Collated, None, None]:
 
     for job, parts in maker.threads.ahead(prepare, jobs, jobs.depth):
         if job.cost:
-            jobs.cost = job.cost
-            fit = _JOB_BYTES * len(job.indices) / job.cost
-            jobs.group = max(1, int(max(fit, min(4 * fit, _JOB_SAMPLES)) // job.bounds[1]))
-        yield from (maker.collate(part, job) for part in parts)
+            jobs.resize(job)
+        yield from map(maker.collate, parts, repeat(job))
 
 
 def _with_user_code(maker: BatchMaker, jobs: _Jobs) -> Generator[Collated, None, None]:

@@ -23,7 +23,7 @@ class SlowCodeWatch:
         self._last = time.perf_counter()
 
     def note(self, maker: BatchMaker) -> None:
-        """Call after each batch."""
+        """Call after each batch for which the user's code has run."""
         now = time.perf_counter()
         self._waited, maker.code.seconds = self._waited + maker.code.seconds, 0.0
         self._elapsed, self._last = self._elapsed + now - self._last, now

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
@@ -30,7 +30,8 @@ class Job:
             yield Job(self.indices[first:last], self.keys[first:last], [0, last - first], self.on_error, self.bad)
 
 
-class Collated(NamedTuple):
+@dataclass(slots=True)
+class Collated:
     """A batch before `batch_transform`, or None where nothing in it could be read."""
 
     batch: Any

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from torchvision.datasets.folder import default_loader, pil_loader
 
 from feedhorn.datasets import ImageFiles, PathList, load_array
 from feedhorn.datasets.decode import reading
-from feedhorn.datasets.jpeg import Room, Shrink, load_unturned, plain_size
+from feedhorn.datasets.jpeg import Plain, Room, Shrink, load_unturned
 from feedhorn.datasets.stores.protocol import ByteStore
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.protocol import NoSource
@@ -33,8 +32,7 @@ class Files:
     store: ByteStore | None = None  # With one, a path is only a name.
     # Used in place of `decode`, where large JPEGs may be decoded at a reduced scale.
     decode_reduced: Callable[[str, Room | None, Shrink], NDArray[np.uint8]] | None = None
-    # For local files: given one's bytes, its size if it is a JPEG for which decoding is all that `decode` would do.
-    plain_size: Callable[[memoryview], tuple[int, int] | None] | None = None
+    plain: Plain | None = None  # For local files, the JPEGs that can be decoded without `decode`.
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -75,9 +73,7 @@ def _loaded(
 
     recipe = f"load_image{tuple(options.values())} under {root}"
     reduced = decode if options["max_side"] is None else None
-    plain = (
-        None if store is not None else partial(plain_size, channels=options["channels"], max_side=options["max_side"])
-    )
+    plain = Plain(options["channels"], options["max_side"]) if store is None else None
     return Files(paths, targets, options["channels"], decode, recipe, root, store, reduced, plain)
 
 
@@ -85,8 +81,7 @@ def from_torchvision(dataset: datasets.DatasetFolder, targets: Targets) -> Files
     if dataset.loader not in (default_loader, pil_loader) or get_image_backend() != "PIL":
         raise NoSource(_OWN_LOADER)
     paths, root, decode = tuple(str(path) for path, _ in dataset.samples), str(dataset.root), as_torchvision_reads
-    plain = partial(plain_size, channels=3, max_side=None, upright=False)
-    return Files(paths, targets, 3, decode, f"torchvision under {root}", root, None, decode, plain)
+    return Files(paths, targets, 3, decode, f"torchvision under {root}", root, None, decode, Plain(upright=False))
 
 
 def as_torchvision_reads(path: str, room: Room | None, shrink: Shrink | None = None) -> NDArray[np.uint8]:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor
@@ -16,15 +17,30 @@ from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.known_datasets import torchvision_labels
 from feedhorn.engine.sources.whole_samples import transform_item
 
+# A list of indices may be edited between epochs. Comparing it with a copy is ten times as quick as converting it.
+_lists: WeakKeyDictionary[Subset[Any], tuple[list[int] | None, Ints]] = WeakKeyDictionary()
+
 
 def unwrap(dataset: Any) -> tuple[Any, Ints]:
     """The dataset under any plain Subsets, and each sample's row in it."""
     if type(dataset) is not Subset:
         return dataset, np.arange(len(dataset), dtype=np.int64)
     inner, rows = unwrap(dataset.dataset)
-    indices = dataset.indices
     # Indexing checks the bounds, which no kernel will.
-    return inner, rows[indices.numpy() if isinstance(indices, Tensor) else np.fromiter(indices, np.int64, len(indices))]
+    return inner, rows[_indices_of(dataset)]
+
+
+def _indices_of(subset: Subset[Any]) -> Ints:
+    indices = subset.indices
+    if isinstance(indices, Tensor):
+        return indices.numpy()
+    known = _lists.get(subset)
+    if known is None or type(indices) is not list or known[0] != indices:
+        known = _lists[subset] = (
+            indices.copy() if type(indices) is list else None,
+            np.fromiter(indices, np.int64, len(indices)),
+        )
+    return known[1]
 
 
 def labels_of(dataset: Any) -> np.ndarray | None:

@@ -179,7 +179,7 @@ class _Checked:
         counted = "channels" in place or any(kind.first == "channels" for _, kind, _ in self._arrays)
         if not (counted or all(kind.channels for _, kind in self._images)):
             raise TypeError(f"{function.__name__} must say how many channels it works on.")
-        self.function, self.needs = function, needs
+        self.function, self._needs = function, needs
         self.compiled, self.__doc__ = compiled(function, nogil), function.__doc__
 
     def _refuse(self, place: int, problem: str) -> KernelError:
@@ -221,8 +221,8 @@ class _Checked:
             itemsize = values[named[type_of]].itemsize if type_of else 1
             if fault := _fault(table, values[named[like]] if like else table, channels, itemsize, access, planar):
                 raise self._refuse(place, _FAULTS[fault])
-        if self.needs and not self.needs(*values):
-            raise KernelError(f"{self.compiled.__name__} was stopped: its arguments fail {self.needs.__name__}.")
+        if self._needs and not self._needs(*values):
+            raise KernelError(f"{self.compiled.__name__} was stopped: its arguments fail {self._needs.__name__}.")
         return values
 
 

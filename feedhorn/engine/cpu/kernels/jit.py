@@ -32,10 +32,10 @@ def compiled(function: Function, nogil: bool = True) -> Any:
     return dispatcher
 
 
-def helper(function: Function) -> Function:
+def helper(function: Function, boundscheck: bool | None = None) -> Function:
     """Compile a function that only kernels call."""
     options = {"error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(boundscheck=boundscheck, **options)(function))
 
 
 @intrinsic

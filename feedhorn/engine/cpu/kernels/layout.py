@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feedhorn.engine.cpu.kernels.bounds import each, kernel
+from feedhorn.engine.cpu.kernels.bounds import array, each, kernel
 from feedhorn.engine.cpu.kernels.table import (
     ACCESS,
     ADDRESS,
@@ -83,3 +83,14 @@ def measure(sizes: Ints) -> tuple[int, int, int]:
         alike &= sizes[i, 0] == sizes[0, 0] and sizes[i, 1] == sizes[0, 1]
         pixels += sizes[i, 0] * sizes[i, 1]
     return (sizes[0, 0], sizes[0, 1], pixels) if alike else (-1, -1, pixels)
+
+
+@kernel(first=array(COLUMNS), rows=array(None), nogil=False)
+def rows_like(first: Ints, rows: Ints, pitch: int) -> Ints:
+    """The table of some images of an array, given the row of its first image and the bytes from one to the next."""
+    table = np.empty((len(rows), COLUMNS), np.int64)
+    for i in range(len(rows)):
+        for column in range(COLUMNS):
+            table[i, column] = first[column]
+        table[i, ADDRESS], table[i, SLOT] = first[ADDRESS] + rows[i] * pitch, i
+    return table

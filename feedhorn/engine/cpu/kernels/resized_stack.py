@@ -16,7 +16,7 @@ from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, SPARE
 _GROUP_BYTES = 128 << 10
 
 _resize_taps, _filter_images = helper(resample.resize_taps.function), helper(resample.filter_images.function)
-_taps_fit = helper(resample.filter_images.needs.py_func)
+_taps_fit = helper(resample.taps_fit)
 
 
 @kernel(

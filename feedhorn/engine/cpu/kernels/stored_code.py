@@ -18,17 +18,17 @@ from typing import Any
 import numba
 from numba.core import caching, serialize
 
-_FOLDER = Path(__file__).parent
+_ROOT = Path(__file__).parents[4]
 
 
 @cache
 def _sources(path: Path) -> bytes:
-    """A digest of a file, and of every kernel file that it imports, directly or not."""
+    """A digest of a file, and of every module of feedhorn's that it imports, directly or not."""
     text, names = path.read_bytes(), set[str]()
     for node in ast.parse(text).body:
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(__package__):
-            names |= {str(node.module).rpartition(".")[2], *(alias.name for alias in node.names)}
-    imported = (file for name in sorted(names) if (file := _FOLDER / f"{name}.py").exists())
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("feedhorn."):
+            names |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+    imported = (file for name in sorted(names) if (file := _ROOT / f"{name.replace('.', '/')}.py").exists())
     return hashlib.sha256(text + b"".join(map(_sources, imported))).digest()
 
 
