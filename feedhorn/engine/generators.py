@@ -34,19 +34,20 @@ def _imported_controls(module_count: int) -> list[tuple[ModuleType, str]]:
 
 
 @contextmanager
-def user_code(seed: int) -> Iterator[None]:
+def user_code(seed: int, restores: bool = True) -> Iterator[None]:
     """Run code that draws from the global generators: seeded, in one thread at a time, and restored after."""
     with _user_code_locks.setdefault(getpid(), threading.RLock()):
-        python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        states = (random.getstate(), np.random.get_state(), torch.get_rng_state()) if restores else None
         random.seed(seed)
         np.random.seed([seed & 0xFFFFFFFF, seed >> 32, 1])  # The third word keeps it apart from Python's stream.
         torch.default_generator.manual_seed(seed)
         try:
             yield
         finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-            torch.set_rng_state(torch_state)
+            if states:
+                random.setstate(states[0])
+                np.random.set_state(states[1])
+                torch.set_rng_state(states[2])
 
 
 @contextmanager

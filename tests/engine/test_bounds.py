@@ -78,7 +78,7 @@ MISTAKES = {
     "borders with nothing inside": (lambda x: move.extend_edges(x.own(), 3, np.full((2, 4), 15), 0), "_borders_fit"),
     "a short matrix": (lambda x: warp.project_nearest(x.own(), x.copy(), np.ones((2, 6)), BLACK), "shape"),
     "a short fill": (lambda x: warp.warp_nearest(x.own(), x.copy(), np.ones((2, 6)), BLACK[:2], 16), "2 channel"),
-    "taps beyond the image": (filtered_with_the_taps_of_a_larger_image, "taps_fit"),
+    "taps beyond the image": (filtered_with_the_taps_of_a_larger_image, "_taps_fit"),
     "a resize to nothing": (resized_to_nothing, "lengths_fit"),
 }
 
@@ -131,7 +131,12 @@ def test_a_kernel_cannot_leave_anything_undeclared():
 
 def test_python_can_call_no_compiled_function_round_the_check():
     modules = [import_module(f"{kernels.__name__}.{found.name}") for found in pkgutil.iter_modules(kernels.__path__)]
-    compiled = [value for module in modules for value in vars(module).values() if isinstance(value, Dispatcher)]
+    named = [item for module in modules for item in vars(module).items()]
+    kernels_own = {value.compiled for _, value in named if isinstance(value, bounds._Checked)}
+    # One kernel may call another, under a private name.
+    compiled = [
+        one for name, one in named if isinstance(one, Dispatcher) and not (name[0] == "_" and one in kernels_own)
+    ]
     callable_ones = [function for function in compiled if not function.targetoptions.get("no_cpython_wrapper")]
     # What remains are the checks themselves, which touch no pixels.
     assert callable_ones

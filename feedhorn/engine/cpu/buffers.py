@@ -13,6 +13,8 @@ from feedhorn.engine.cpu.kernels.table import SPARE_BYTES
 
 # Room to align the start, and for kernels that write whole vectors past the last pixel.
 _SLACK = 64 + SPARE_BYTES
+# NumPy asks for such pages, but only the aligned ones among them are given.
+_HUGE_PAGE = 2 << 20
 # Below this the allocator recycles memory by itself.
 _SMALL = 1 << 16
 # A size for work whose needs vary, so that one block serves it all. Only the part that is written takes memory.
@@ -64,8 +66,9 @@ class Buffers:
         try:
             block = self._idle[capacity].pop()
         except IndexError:
-            raw = np.empty(capacity + _SLACK, np.uint8)
-            aligned = raw[-address(raw) % 64 :]
+            alignment = _HUGE_PAGE if capacity >= _HUGE_PAGE else 64
+            raw = np.empty(capacity + alignment + _SLACK, np.uint8)
+            aligned = raw[-address(raw) % alignment :][: capacity + _SLACK]
             block = aligned.data, address(aligned)
         # Over a memoryview, the lease becomes the base of every view that NumPy makes from it.
         lease = np.frombuffer(block[0], np.uint8)

@@ -11,7 +11,6 @@ from feedhorn.engine.cpu.buffers import Buffers, address
 from feedhorn.engine.cpu.kernels import move, opencv_taps, resample, transposing
 from feedhorn.engine.cpu.kernels.layout import lay_out, measure, rows_like, table_of
 from feedhorn.engine.cpu.kernels.resample import FLIPPED, FULL, KEPT, SOURCE, START
-from feedhorn.engine.cpu.kernels.resized_stack import resize_and_stack
 from feedhorn.engine.cpu.kernels.table import (
     ADDRESS,
     COLUMNS,
@@ -119,7 +118,10 @@ class Images:
     @property
     def extent(self) -> tuple[tuple[int, int] | None, int]:
         """The height and width that all the images have, if they are alike, and their pixels in all."""
-        height, width, pixels = measure(self._table[:, SIZE] if self._resize is None else self._resize.axes[:, :, KEPT])
+        if self._resize is None:
+            height, width, pixels = measure(self._table, HEIGHT, WIDTH)
+        else:
+            height, width, pixels = measure(self._resize.axes.reshape(-1, 10), KEPT, 5 + KEPT)
         return (height, width) if height >= 0 else None, pixels
 
     @property
@@ -193,19 +195,19 @@ class Images:
     def copy_into(self, target: "Images") -> None:
         move.convert(self, target, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
 
-    def stacker(self, scale: NDArray[Any], offset: NDArray[Any]) -> Callable[[int, NDArray[Any]], None]:
-        """A function that writes the images from some number on into a batch, as `move.stack` does. Safe in threads."""
-        if self._resize is None or self._resize.method != resample.BILINEAR:
-            return move.stack.bind(self, scale, offset)
+    @property
+    def waits_for_bilinear(self) -> bool:
+        return self._resize is not None and self._resize.method == resample.BILINEAR
 
-        def write(first: int, batch: NDArray[Any]) -> None:
-            part = self.part(slice(first, first + len(batch)))
-            pending, part._resize = part._resize, None
-            if not (pending and resize_and_stack(part, pending.axes, batch, scale, offset)):
-                part._resize = pending
-                move.stack.bind(part, scale, offset)(0, batch)
-
-        return write
+    def resize_with(self, work: Callable[..., bool], *arguments: Any) -> bool:
+        """Offer a waiting bilinear resize to a kernel of `resized_stack`, and say whether it has written its batch."""
+        if (pending := self._resize) is None or not self.waits_for_bilinear:
+            return False
+        self._resize = None
+        try:
+            return work(self, pending.axes, *arguments)
+        finally:
+            self._resize = pending
 
     def copy(self) -> "Images":
         result = self.blank(self.sizes)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from feedhorn.engine.cpu.buffers import address, memory_at
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels import move
 from feedhorn.engine.cpu.kernels.bounds import readable_table
+from feedhorn.engine.cpu.kernels.resized_stack import resize_and_stack
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, STEP, WIDTH
 
 # Each channel's scale and offset, in the result's type.
@@ -28,13 +30,21 @@ def pinned(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return torch.empty(shape, dtype=dtype, pin_memory=True)
 
 
+def _resized(images: Images, conversion: Conversion, first: int, batch: NDArray[Any]) -> None:
+    part = images.part(slice(first, first + len(batch)))
+    if not part.resize_with(resize_and_stack, batch, *conversion):
+        move.stack.bind(part, *conversion)(0, batch)
+
+
 class Stack:
     """Images of one size as (N, C, H, W) tensors. What has not been written is written as it is asked for, in order."""
 
     def __init__(
         self, images: Images, size: tuple[int, int], conversion: Conversion, memory: Memory | None, at_once: int
     ) -> None:
-        self._convert: Callable[..., None] | None = images.stacker(*conversion)
+        self._convert: Callable[..., None] | None = (
+            partial(_resized, images, conversion) if images.waits_for_bilinear else move.stack.bind(images, *conversion)
+        )
         self._slots, self._buffers, self._memory, self._at_once = images.slots, images.buffers, memory, at_once
         self._shape, self._dtype = (images.channels, *size), conversion[0].dtype
         self._image_bytes = math.prod(self._shape) * self._dtype.itemsize

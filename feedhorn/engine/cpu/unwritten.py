@@ -1,7 +1,7 @@
 """A batch whose floats are written by whoever mixes it, as a second pass would take longer than making them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,13 +10,14 @@ from torch import Tensor
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels import mixing
 from feedhorn.engine.cpu.kernels.mixing import Singles
+from feedhorn.engine.cpu.kernels.resized_stack import resize_and_mix
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import Conversion, Memory, Stack
 
 
 @dataclass(frozen=True)
 class Unwritten:
-    """Owned images of one size, and their conversion to floats."""
+    """Images of one size, and their conversion to floats."""
 
     images: Images
     size: tuple[int, int]
@@ -24,7 +25,7 @@ class Unwritten:
     memory: Memory | None
 
     def __getitem__(self, rows: slice) -> "Unwritten":
-        return replace(self, images=self.images.select(rows))
+        return Unwritten(self.images.part(rows), self.size, self.conversion, self.memory)
 
     @property
     def can_be_mixed(self) -> bool:
@@ -42,6 +43,6 @@ class Unwritten:
 
     def mix_into(self, batch: Singles, rings: Ints, boxes: Ints, weights: Singles) -> None:
         """The arguments are those of `mix_in_place`, with every image in a ring."""
-        partners = np.full(len(batch), -1)
-        partners[rings] = np.roll(rings, -1, axis=1)
-        mixing.write_mixed(self.images, *self.conversion, batch, partners, boxes, weights)
+        arguments = *self.conversion, batch, rings, boxes, weights
+        if not self.images.resize_with(resize_and_mix, *arguments):
+            mixing.write_mixed(self.images.own(), *arguments)

@@ -1,6 +1,6 @@
 """Turning jobs into batches, for one pass over one dataset."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import pinned
 from feedhorn.engine.cpu.unwritten import Unwritten
 from feedhorn.engine.loader.bad_samples import Guard
-from feedhorn.engine.loader.batch_mixing import mixes_once
+from feedhorn.engine.loader.batch_mixing import mix_unwritten, mixes_once
 from feedhorn.engine.loader.collation import collate_samples, finish_batch
 from feedhorn.engine.loader.item_maker import ItemMaker
 from feedhorn.engine.loader.options import Options
@@ -97,12 +97,14 @@ class BatchMaker:
     def enter_worker(self) -> None:
         """From now on this copy is a worker process's, which has no threads."""
         self.options = replace(self.options, num_threads=0, pin_memory=False)
-        self.threads.number = 0
+        self.threads.number, self.code.restores = 0, False
         self.threads.close()
 
     def again(self, seed: int) -> "BatchMaker":
         """A maker for another pass, which reads the dataset and its transforms anew."""
-        return BatchMaker(self.dataset, self.options, seed, self.buffers)
+        maker = BatchMaker(self.dataset, self.options, seed, self.buffers)
+        maker.code.restores = self.code.restores
+        return maker
 
     def close(self) -> None:
         self.guard.stop.set()
@@ -219,12 +221,32 @@ class BatchMaker:
             batch = collate_samples(samples, options, name, mailbox or Pooled(self.buffers))
         return Collated(batch, indices, key, job.bad)
 
+    def writes_later(self, job: Job) -> bool:
+        """Whether `prepare` leaves all of the job's pixels to `mixed`."""
+        return job.draft is not None and self._render.leaves_unwritten
+
+    def mixed(self, batches: Iterator[Collated], depth: Callable[[], int]) -> Iterator[Collated]:
+        """Draw each batch's MixUp or CutMix here, a few batches early, so that the threads can write its pixels."""
+
+        def drawn(collated: Collated) -> tuple[Collated, Callable[[], object]]:
+            if not (collated.batch and isinstance(collated.batch[0], Unwritten)):
+                return collated, lambda: None
+            with self.code.running(collated.key, "batch"):
+                batch, write = mix_unwritten(self.options.batch_transform, collated.batch)
+            return replace(collated, batch=batch, mixed=True), write
+
+        def written(work: tuple[Collated, Callable[[], object]]) -> Collated:
+            work[1]()
+            return work[0]
+
+        return self.threads.ahead(written, map(drawn, batches), depth) if self._render.mixed else batches
+
     def finish(self, collated: Collated) -> Any:
         """The batch as the user gets it. This runs in the caller, whatever the workers."""
         if not len(collated.indices):
             return None
-        if self.options.batch_transform is None:
-            return finish_batch(collated.batch, self.options, collated.indices)
+        if self.options.batch_transform is None or collated.mixed:
+            return finish_batch(collated.batch, self.options, collated.indices, transformed=True)
         with self.code.running(collated.key, "batch"):
             return finish_batch(collated.batch, self.options, collated.indices)
 

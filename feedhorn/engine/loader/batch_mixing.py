@@ -5,7 +5,8 @@ The library still draws the parameters and mixes the labels. A copy of its objec
 
 import copy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -42,21 +43,28 @@ def mixes_once(step: Step) -> bool:
     return _is_torchvisions(step) or _is_timms(step)
 
 
-def mix_unwritten(step: Step, batch: list[Any]) -> Any:
-    """`mixer(step)(batch)`, for a batch that starts with `Unwritten` images."""
+def mix_unwritten(step: Step, batch: list[Any]) -> tuple[Any, Callable[[], object]]:
+    """`mixer(step)(batch)`, for a batch that starts with `Unwritten` images, and a call that then writes its pixels."""
     images: Unwritten = batch[0]
     if mixes_once(step) and images.can_be_mixed:
-        room, calls = images.room(), []
-
-        def mix(values: Singles, rings: Ints, boxes: Ints, weights: Singles) -> None:
-            images.mix_into(values, rings, boxes, weights)
-            calls.append(values)
-
-        result = mixer(step, mix=mix)([room, *batch[1:]])
+        room, calls = images.room(), list[Callable[[], None]]()
+        with _one_torch_thread():
+            result = mixer(step, mix=lambda *how: calls.append(partial(images.mix_into, *how)))([room, *batch[1:]])
         # Another release of the library might not call the kernel.
         if len(calls) == 1 and result[0] is room:
-            return result
-    return mixer(step)([images.plain(), *batch[1:]])
+            return result, calls[0]
+    return mixer(step)([images.plain(), *batch[1:]]), lambda: None
+
+
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """For the labels. torch's other threads would go on spinning afterwards, on the cores that make the pixels."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _is_torchvisions(step: Step) -> bool:

@@ -13,8 +13,7 @@ from torch.utils.data import default_convert
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.cpu.unwritten import Unwritten
-from feedhorn.engine.loader.batch_mixing import mix_unwritten, mixer
+from feedhorn.engine.loader.batch_mixing import mixer
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.shared_batches import Stacker
 from feedhorn.text import printable
@@ -72,11 +71,9 @@ def unequal_shapes(first: str, first_shape: Sequence[int], other: str, other_sha
     )
 
 
-def finish_batch(batch: Any, options: Options, indices: Ints | None) -> Any:
+def finish_batch(batch: Any, options: Options, indices: Ints | None, transformed: bool = False) -> Any:
     """Apply `batch_transform` and `batch_format`. `indices` are the samples' places in their split, if known."""
-    if isinstance(batch, list) and batch and isinstance(batch[0], Unwritten):
-        batch = mix_unwritten(options.batch_transform, batch)
-    elif options.batch_transform is not None:
+    if options.batch_transform is not None and not transformed:
         # Only the default collation is sure to have made new tensors.
         transform = mixer(options.batch_transform, in_place=options.batched and options.collate_fn is None)
         batch = transform(*batch) if _needs_parts(transform) else transform(batch)

@@ -250,10 +250,11 @@ class DataLoader(data.DataLoader[T]):
                 stack.enter_context(closing(self._side(dataset, options, order, first, mix(seed, number))))
                 for number, dataset in enumerate(self._dataset.datasets if zipped else [self._dataset])
             ]
-            for number, found in enumerate(zip(*sides, strict=True), first):
+            # `zip` would hold on to an earlier batch, whose memory could then not be used again.
+            for number, found in enumerate(map(list, zip(*sides, strict=True)) if zipped else sides[0], first):
                 if type(order) is LazyOrder:
                     order.forget(number)
-                yield self._delivered(list(found) if zipped else found[0], options)
+                yield self._delivered(found, options)
 
     def _delivered(self, batch: Any, options: Options) -> Any:
         return pinned(batch) if options.pin_memory else batch

@@ -11,14 +11,16 @@ from feedhorn.engine.generators import user_code
 from feedhorn.engine.loader.bad_samples import nothing_readable
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.progress import Progress
-from feedhorn.engine.loader.sharding import Shard, spread, warn_of_padding
+from feedhorn.engine.loader.sharding import Shard, refuse_padding, spread
 from feedhorn.engine.machine import cores
 from feedhorn.engine.sources.files import Files
 from feedhorn.engine.sources.known_datasets import path_of, source_of
 from feedhorn.engine.sources.wrappers import unwrap
 
 
-def readable_shard(shard: Shard, dataset: Any, options: Options, progress: Progress, batch_size: int) -> Shard:
+def readable_shard(
+    shard: Shard, dataset: Any, options: Options, progress: Progress, batch_size: int, pads: bool
+) -> Shard:
     """Try each of this rank's samples, files once in a run, and spread the readable ones over as many batches."""
     base, rows = unwrap(dataset)
     source = source_of(base)
@@ -49,6 +51,8 @@ def readable_shard(shard: Shard, dataset: Any, options: Options, progress: Progr
     if len(kept) < shard.batches:
         if (filler := next(chain(indices.tolist(), filter(check, range(len(rows)))), None)) is None:
             raise nothing_readable(progress.bad_files)
-        warn_of_padding(options.split, f"rank {progress.place.rank} has fewer readable files than steps")
+        if not pads:
+            why = f"rank {progress.place.rank} has fewer readable files than steps. Repair or remove the bad files"
+            refuse_padding(options.split, why)
         indices, keys = (np.append(values, [filler] * (shard.batches - len(kept))) for values in (indices, keys))
     return Shard(indices, keys, spread(len(indices), shard.batches, batch_size))

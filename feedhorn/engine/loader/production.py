@@ -198,10 +198,14 @@ def _fused(maker: BatchMaker, jobs: _Jobs) -> Generator[Collated, None, None]:
             # Made again one at a time, the batches before the one at fault still arrive.
             return job, (part for single in job.batches() for part in maker.prepare(single))
 
-    for job, parts in maker.threads.ahead(prepare, jobs, jobs.depth):
+    def collated(prepared: tuple[Job, Any]) -> Iterator[Collated]:
+        job, parts = prepared
         if job.cost:
             jobs.resize(job)
-        yield from map(maker.collate, parts, repeat(job))
+        return map(maker.collate, parts, repeat(job))
+
+    made = chain.from_iterable(map(collated, maker.threads.ahead(prepare, jobs, jobs.depth, maker.writes_later)))
+    yield from maker.mixed(made, jobs.depth)
 
 
 def _with_user_code(maker: BatchMaker, jobs: _Jobs) -> Generator[Collated, None, None]:

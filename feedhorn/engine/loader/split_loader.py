@@ -144,7 +144,9 @@ class SplitLoader(DataLoader[Any]):
             return super()._order(position)
         shard, seed, options = self._shard(order, position), self._seeds(position)[1], self._options()
         if options.on_error != "raise" and options.split != "train" and self._place.ranks > 1:
-            shard = readable_shard(shard, self._dataset, options, self.progress, self.batch_size or 1)
+            shard = readable_shard(
+                shard, self._dataset, options, self.progress, self.batch_size or 1, self.role.pad_eval
+            )
         return shard, seed
 
     def _delivered(self, batch: Any, options: Options) -> Any:

@@ -59,8 +59,17 @@ class Threads:
         tasks = [self.start(partial(work, part)) for part in others]
         return results_of([Task(partial(work, first), None), *tasks])
 
-    def ahead(self, work: Callable[[Item], T], items: Iterator[Item], depth: Callable[[], int]) -> Iterator[T]:
-        """Yield `work(item)` in order, with `depth()` more under way. An error of either comes in its own turn."""
+    def ahead(
+        self,
+        work: Callable[[Item], T],
+        items: Iterator[Item],
+        depth: Callable[[], int],
+        is_slight: Callable[[Item], bool] = lambda _: False,
+    ) -> Iterator[T]:
+        """Yield `work(item)` in order, with `depth()` more under way. An error of either comes in its own turn.
+
+        Slight work is done by the caller, when its turn comes.
+        """
         pending: deque[Callable[[], T]] = deque()
         ended = False
 
@@ -68,8 +77,10 @@ class Threads:
             nonlocal ended
             while not ended and len(pending) < count:
                 try:
-                    call = partial(work, next(items))
-                    pending.append(self._pool.submit(call).result if self._pool and depth() else call)
+                    call = partial(work, item := next(items))
+                    pending.append(
+                        self._pool.submit(call).result if self._pool and depth() and not is_slight(item) else call
+                    )
                 except StopIteration:
                     ended = True
                 except Exception as error:

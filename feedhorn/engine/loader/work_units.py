@@ -38,6 +38,7 @@ class Collated:
     indices: Ints
     key: int
     bad: dict[str, str]
+    mixed: bool = False  # Whether it is past `batch_transform` already.
 
 
 class Order(Protocol):

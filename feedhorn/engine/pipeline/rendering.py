@@ -1,5 +1,6 @@
 """Running a plan over a job's tiles."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -18,7 +19,7 @@ from feedhorn.engine.cpu.unwritten import Unwritten
 from feedhorn.engine.loader.threads import Task, Threads, results_of
 from feedhorn.engine.loader.work_units import Job
 from feedhorn.engine.pipeline.chains import Pixels, Run, images_of, pixels_of
-from feedhorn.engine.pipeline.fused_steps import Program
+from feedhorn.engine.pipeline.fused_steps import Form, Program
 from feedhorn.engine.pipeline.fusion_plan import Plan
 from feedhorn.engine.pipeline.ops.base import run
 from feedhorn.engine.pipeline.ops.patches import PatchStack
@@ -91,11 +92,16 @@ class Renderer:
     threads: Threads = field(default_factory=Threads)
     mixed: bool = False  # Whether a batch of floats may be left `Unwritten`, for a mixer.
 
+    @property
+    def leaves_unwritten(self) -> bool:
+        program = self.plan.views[0].program
+        return self.mixed and program.form is Form.FLOATS and not (program.erasures or program.patches)
+
     def __call__(self, job: Job, tiles: Tiles, ways: int = 1) -> tuple[Ints, list[Any]]:
         """Run a plan that is fully fused, on up to `ways` threads."""
         if job.draft is not None:
-            images, job.draft, slots = job.draft, None, np.arange(len(job.indices))
-            return slots, [self._finish(job, slots, 0, images, ways)]
+            slots = np.arange(len(job.indices))
+            return slots, [self._finish(job, slots, 0, job.draft, ways)]
         parts = self.threads.share(lambda part: list(self.lead(job, tiles(job, part))), len(job.indices), ways)
         pieces = [piece for part in parts for piece in part]
         return self._gather(job, [piece.slots for piece in pieces], [piece.views for piece in pieces], ways)
@@ -199,12 +205,13 @@ class Renderer:
         program = self.plan.views[number].program
         shape, size = _measured(images, program)
         if shape and not (program.erasures or program.patches):
-            if self.mixed and program.form.is_float:
+            if self.leaves_unwritten:
                 job.cost += size
-                return Unwritten(images.own(), shape, program.conversion, self.memory)
+                # Owning them lets go of the decoded files. A draft has none, and is best resized where it is mixed.
+                return Unwritten(images if job.draft else images.own(), shape, program.conversion, self.memory)
             if not self.threads.number and size * job.bounds[1] <= _WARM_BYTES * len(images):
                 # Written as they are handed over, small batches go to memory that is still warm.
-                longest = int(np.diff(job.bounds).max())
+                longest = max(map(operator.sub, job.bounds[1:], job.bounds))
                 if batches := _WARM_BYTES * len(images) // (size * longest):
                     return Stack(images, shape, program.conversion, self.memory, batches * longest)
         job.cost += size

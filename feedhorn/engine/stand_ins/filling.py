@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from torch import Tensor
 
 from feedhorn.engine.cpu.buffers import Buffers
@@ -21,6 +22,7 @@ from feedhorn.engine.pipeline.fused_steps import Program
 from feedhorn.engine.pipeline.ops.base import run
 from feedhorn.engine.pipeline.rendering import SHARE_BYTES, finished
 from feedhorn.engine.stand_ins.deferred_files import File
+from feedhorn.engine.stand_ins.strips import Strip
 from feedhorn.text import printable
 
 # Pixels that have been handed over wait until there are this many, and are then made small on another thread.
@@ -49,18 +51,35 @@ class Filling:
         self._tasks: list[Task[list[tuple[Program, Images]]]] = []
         self._made: dict[int, Images] = {}
         self._held = 0
+        self._strip: Strip | None = None
+        self._in_strip: list[Call] = []
 
-    def add(self, call: Call) -> None:
+    def add(self, call: Call, small: Image.Image | None = None) -> None:
+        """A call's pixels are either in `given`, or those that the image `small` has now."""
         call.number = len(self.calls)
         self.calls.append(call)
-        if type(call.given) is tuple:
+        if small is not None:
+            if self._strip is None or self._strip.like != (small.mode, small.size):
+                self._cut_strip()
+                self._strip = Strip((small.mode, small.size))
+            self._in_strip.append(call)
+            if self._strip.add(small):
+                self._cut_strip()
+        elif type(call.given) is tuple:
             self._held += len(call.given[0])
             if self._held > _HELD_BYTES:
                 self._held = 0
                 self.begin([call for call in self.calls if type(call.given) is tuple], meanwhile=True)
 
+    def _cut_strip(self) -> None:
+        if self._strip and self._in_strip:
+            for call, pixels in zip(self._in_strip, self._strip.take(), strict=True):
+                call.given = pixels
+            self._in_strip = []
+
     def begin(self, calls: Iterable[Call], meanwhile: bool = False) -> None:
         """Start on those of these calls that still wait. `meanwhile` says that the caller has other work."""
+        self._cut_strip()
         waiting = [(call, call.given) for call in calls if call.given is not None]
         if not waiting:
             return

@@ -33,6 +33,7 @@ from feedhorn.engine.stand_ins.held import Held
 from feedhorn.engine.stand_ins.lazy_images import file_of, lazy_image, make_real
 from feedhorn.engine.stand_ins.own_code import OwnCode
 from feedhorn.engine.stand_ins.placeholders import Watch, aliases_of, may_be_caught, placeholder, swap_in
+from feedhorn.engine.stand_ins.strips import MOST_PIXELS
 
 # One image of fewer pixels is made sooner by its own library than by a fused call of its own.
 _LARGE = 128 * 128
@@ -166,11 +167,10 @@ class Session:
         if (routine := self._routines.get(id(pipeline))) and len(arguments) == 1 and not keywords:
             (likeness, fitted, held, run, packed), sample = routine, arguments[0]
             if held.is_current() and torch.initial_seed() == self._seed:
-                if type(sample) is Image.Image and (sample.mode, size := sample.size) == fitted:
+                if type(sample) is Image.Image and (sample.mode, sample.size) == fitted:
                     # Small images of one size come so fast that each call between here and the result counts.
                     self._key += 1
-                    given = sample.tobytes(), size[1], size[0], 1 if fitted[0] == "L" else 3
-                    return self._put_off(held, Call(run.program, given, self._key, self._name))
+                    return self._put_off(held, Call(run.program, None, self._key, self._name), sample)
                 if _likeness(sample) == likeness and self._may_wait(held, run, sample):
                     return self._put_off(held, self._call(run, sample, packed))
         self._routines.pop(id(pipeline), None)
@@ -222,7 +222,7 @@ class Session:
             call = self._call(run, sample, self._packed(held, run, start, sample))
             if start == 0 and (likeness := _likeness(sample)):
                 fits = type(sample) is Image.Image and held.has_fitted(run, _size_of(sample))
-                fitted = (sample.mode, sample.size) if fits else None
+                fitted = (sample.mode, sample.size) if fits and math.prod(sample.size) <= MOST_PIXELS else None
                 self._routines[id(held.pipeline)] = likeness, fitted, held, run, call.packed
             return self._put_off(held, call)
         if not watched and not (run.program.ops and math.prod(_size_of(sample)) >= _LARGE):
@@ -258,8 +258,8 @@ class Session:
             return Call(run.program, pixels_of(sample), self._key, self._name)
         return Call(run.program, file if file.held is None else pixels_of(file.held), self._key, file.path, packed)
 
-    def _put_off(self, held: Held, call: Call) -> Tensor:
-        self.filling.add(call)
+    def _put_off(self, held: Held, call: Call, small: Image.Image | None = None) -> Tensor:
+        self.filling.add(call, small)
         result = placeholder(call.program)
         self._idle, self.watched[id(result)] = 0, (result, held, call)
         return result

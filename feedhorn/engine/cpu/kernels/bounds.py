@@ -179,8 +179,7 @@ class _Checked:
         counted = "channels" in place or any(kind.first == "channels" for _, kind, _ in self._arrays)
         if not (counted or all(kind.channels for _, kind in self._images)):
             raise TypeError(f"{function.__name__} must say how many channels it works on.")
-        self.function, self._needs = function, needs
-        self.compiled, self.__doc__ = compiled(function, nogil), function.__doc__
+        self._needs, self.compiled, self.__doc__ = needs, compiled(function, nogil), function.__doc__
 
     def _refuse(self, place: int, problem: str) -> KernelError:
         return KernelError(f"{self.compiled.__name__} was stopped: its {self._names[place]} {problem}.")
@@ -191,9 +190,12 @@ class _Checked:
 
     def bind(self, *given: Any) -> Callable[..., Any]:
         """Check the leading arguments once, for many short calls that add only numbers and `late` arrays."""
-        values = [value.copy() if isinstance(value, np.ndarray) else value for value in self._checked(given)]
+        values = self._checked(given)
+        for place, _ in self._images:
+            values[place].flags.writeable = False  # A table may be too long to copy. No later step can rewrite it.
+        for place, _, _ in self._arrays:
+            values[place] = values[place].copy()
         call = functools.partial(self.compiled, *values)
-        # Later steps may rewrite the images' tables, and let go of their memory.
         vars(call)["holds"] = [given[place].holds for place, _ in self._images]
         return call
 

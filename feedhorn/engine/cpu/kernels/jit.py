@@ -38,6 +38,11 @@ def helper(function: Function, boundscheck: bool | None = None) -> Function:
     return cast(Function, numba.njit(boundscheck=boundscheck, **options)(function))
 
 
+def inlined(function: Function) -> Function:
+    """As `helper`, but copied into its caller first, so that what it calls is not optimised one more time."""
+    return cast(Function, numba.njit(inline="always", no_cpython_wrapper=True)(function))
+
+
 @intrinsic
 def pointer(_: Any, address: Any, like: Any) -> Any:
     """`pointer(address, like)`: an indexable pointer to the element type of the array `like`, or to bytes for None."""

@@ -199,7 +199,7 @@ class Code:
 
     def prefetch(self, address: Lanes) -> None:
         """Ask for a cache line ahead of its use. Any address is safe."""
-        self.call("llvm.prefetch.p0", ir.VoidType(), address.pointer(ir.IntType(8)), _I32(0), _I32(2), _I32(1))
+        self.call("llvm.prefetch.p0", ir.VoidType(), address.pointer(ir.IntType(8)), _I32(0), _I32(3), _I32(1))
 
     def either(self, condition: Lanes, usual: Callable[[], None], otherwise: Callable[[], None]) -> None:
         with self.builder.if_else(condition.scalar(), likely=True) as branches:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feedhorn.engine.cpu.kernels.bounds import array, each, kernel
+from feedhorn.engine.cpu.kernels.bounds import KernelError, array, each, kernel
 from feedhorn.engine.cpu.kernels.table import (
     ACCESS,
     ADDRESS,
@@ -65,19 +65,22 @@ def place_reads(table: Ints, channels: int, file: int, page: int, start: int, fi
 @kernel(entries=each(None), slots=each(), nogil=False)
 def table_of(entries: Ints, slots: Ints, channels: int) -> Ints:
     """The table for `Images.of_entries`."""
-    table = np.zeros((len(entries) if entries.shape[1] > 3 else 0, COLUMNS), np.int64)
+    table = np.empty((len(entries) if entries.shape[1] > 3 else 0, COLUMNS), np.int64)
     for i in range(len(table)):
-        row, (start, height, width, planar) = table[i], entries[i, :4]
-        row[ADDRESS], row[HEIGHT], row[WIDTH], row[SLOT] = start, height, width, slots[i]
-        row[PLANE], row[STEP] = (height * width, 1) if planar else (1, channels)
-        row[ROW], row[LOW], row[HIGH] = row[STEP] * width, start, start + height * width * channels
-        row[ACCESS] = -entries[i, 4] if entries.shape[1] > 4 else READABLE
+        start, height, width, planar = entries[i, 0], entries[i, 1], entries[i, 2], entries[i, 3]
+        table[i, ADDRESS], table[i, HEIGHT], table[i, WIDTH], table[i, SLOT] = start, height, width, slots[i]
+        table[i, PLANE], table[i, STEP] = height * width if planar else 1, 1 if planar else channels
+        table[i, ROW], table[i, LOW], table[i, HIGH] = table[i, STEP] * width, start, start + height * width * channels
+        table[i, ACCESS], table[i, OWNED] = -entries[i, 4] if entries.shape[1] > 4 else READABLE, 0
     return table
 
 
-@kernel(sizes=each(2), nogil=False)
-def measure(sizes: Ints) -> tuple[int, int, int]:
-    """The common height and width, or -1 twice, and the sum of the areas."""
+@kernel(table=each(None), nogil=False)
+def measure(table: Ints, height: int, width: int) -> tuple[int, int, int]:
+    """Given the columns of the sizes: the common height and width, or -1 twice, and the sum of the areas."""
+    sizes = table[:, height : width + 1 : width - height]
+    if sizes.shape[1] != 2:
+        raise KernelError("measure was stopped: its table lacks those columns.")
     alike, pixels = len(sizes) > 0, 0
     for i in range(len(sizes)):
         alike &= sizes[i, 0] == sizes[0, 0] and sizes[i, 1] == sizes[0, 1]

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.bounds import array, each, kernel, per_channel, reads, writes
+from feedhorn.engine.cpu.kernels.bounds import KernelError, array, each, kernel, per_channel, reads, writes
 from feedhorn.engine.cpu.kernels.jit import helper, pointer
 from feedhorn.engine.cpu.kernels.lanes import Code, Lanes, fence, traced
-from feedhorn.engine.cpu.kernels.table import ADDRESS, PLANE, SIZE, Ints
+from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, WIDTH, Ints
 
 Singles = NDArray[np.float32]
 BLOCK = 16
@@ -96,32 +96,48 @@ def _write_row(
         mixed.stream(target + x * 4, code.constant([0], np.int64))
 
 
-def _fills_the_batch(source: Ints, scale: Singles, offset: Singles, batch: Singles, partners: Ints, *_: object) -> bool:
-    fits = batch.shape[1] == len(scale) and batch.shape[3] >= BLOCK and (source[:, SIZE] == batch.shape[2:]).all()
-    return bool(fits and partners.min() >= 0 and partners.max() < len(source))
+@helper
+def write_pair(
+    own: int, other: int, scale: Singles, offset: Singles, image: Singles, box: Ints, shares: Singles
+) -> None:
+    """Write one image of a batch from two contiguous planar ones of its size. A `fence` must follow."""
+    channels, height, width = image.shape
+    target = np.int64(image.ctypes.data)
+    for channel in range(channels):
+        for y in range(height):
+            right = box[3] if box[0] <= y < box[2] else 0
+            _write_row(own, other, target, width, box[1], right, scale[channel], offset[channel], shares[0], shares[1])
+            own, other, target = own + width, other + width, target + 4 * width
 
 
-@kernel(
-    source=reads(),
-    scale=per_channel(),
-    offset=per_channel(),
-    batch=each(None, None, None),
-    partners=each(),
-    boxes=each(4),
-    weights=each(2),
-    needs=_fills_the_batch,
-)
+def _rings_fit(*arguments: Any) -> bool:
+    *_, scale, _, batch, rings, _, _ = arguments
+    each_once = sorted(rings.ravel().tolist()) == list(range(len(batch)))
+    return batch.shape[1] == len(scale) and batch.shape[3] >= BLOCK and each_once
+
+
+# The declarations of a kernel that writes a mixed batch.
+MIXING: dict[str, Any] = {
+    "scale": per_channel(),
+    "offset": per_channel(),
+    "batch": each(None, None, None),
+    "rings": array(None, None),
+    "boxes": each(4),
+    "weights": each(2),
+    "needs": _rings_fit,
+}
+
+
+@kernel(source=reads(), **MIXING)
 def write_mixed(
-    source: Ints, scale: Singles, offset: Singles, batch: Singles, partners: Ints, boxes: Ints, weights: Singles
+    source: Ints, scale: Singles, offset: Singles, batch: Singles, rings: Ints, boxes: Ints, weights: Singles
 ) -> None:
     """Write what `move.stack` and then `mix_in_place` would, in one pass."""
-    _, channels, height, width = batch.shape
     for i in range(len(source)):
-        own, other, target = source[i, ADDRESS], source[partners[i], ADDRESS], np.int64(batch[i].ctypes.data)
-        kept, taken, left = weights[i, 0], weights[i, 1], boxes[i, 1]
-        for channel in range(channels):
-            for y in range(height):
-                right = boxes[i, 3] if boxes[i, 0] <= y < boxes[i, 2] else 0
-                _write_row(own, other, target, width, left, right, scale[channel], offset[channel], kept, taken)
-                own, other, target = own + width, other + width, target + 4 * width
+        if source[i, HEIGHT] != batch.shape[2] or source[i, WIDTH] != batch.shape[3]:
+            raise KernelError("write_mixed was stopped: its images differ in size from its batch.")
+    for ring in rings:
+        for place, i in enumerate(ring):
+            other = source[ring[(place + 1) % len(ring)], ADDRESS]
+            write_pair(source[i, ADDRESS], other, scale, offset, batch[i], boxes[i], weights[i])
     fence()

@@ -5,6 +5,7 @@ both passes are the same vector operation and the result comes out planar.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,7 +119,8 @@ def _axis_fits(firsts: Ints, weights: Weights, i: int, size: int, count: int) ->
     return fits
 
 
-def taps_fit(
+@partial(compiled, nogil=False)
+def _taps_fit(
     source: Ints, target: Ints, channels: int, ys: Ints, y_weights: Weights, xs: Ints, x_weights: Weights, exact: bool
 ) -> bool:
     """Whether the source is planar or interleaved, and each output's taps lie in it, between those of the two ends."""
@@ -137,7 +139,7 @@ def taps_fit(
     y_weights=each(None),
     xs=each(None),
     x_weights=each(None),
-    needs=compiled(taps_fit, nogil=False),
+    needs=_taps_fit,
 )
 def filter_images(
     source: Ints, target: Ints, channels: int, ys: Ints, y_weights: Weights, xs: Ints, x_weights: Weights, exact: bool
