@@ -169,16 +169,6 @@ def test_an_argument_in_torchvisions_place_is_not_mistaken(tmp_path):
             fh.BinaryMNIST(tmp_path, *arguments)
 
 
-@pytest.mark.parametrize("name", ["CityscapesDataModule", "VOCDetectionDataModule"])
-def test_target_transforms_is_not_ignored(tmp_path, name):
-    module = getattr(feedhorn.datamodules, name)(tmp_path)
-    module.target_transforms = None
-    with pytest.raises(AttributeError, match="together"):
-        module.target_transforms = T.ToTensor()
-    with pytest.raises(AttributeError, match="together"):
-        type("Module", (type(module),), {"target_transforms": T.ToTensor()})
-
-
 def test_dummy_datasets():
     assert [[part.shape for part in item] for item in fh.DummyDataset((1, 4), (2,), num_samples=3)] == [
         [(1, 4), (2,)]

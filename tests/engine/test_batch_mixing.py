@@ -131,12 +131,14 @@ def test_a_subclass_of_timms_runs_its_own_code():
 )
 def test_mixing_while_the_floats_are_written(step, size):
     images = as_images([noise(*size, seed=seed) for seed in range(6)]).own()
-    unwritten, labels = Unwritten(images, (np.float32([0.1, 0.2, 3]), np.float32([-2, 0, 1])), None), batch()[1]
+    unwritten, labels = Unwritten(images, size, (np.float32([0.1, 0.2, 3]), np.float32([-2, 0, 1])), None), batch()[1]
     for seed in range(6):
         with user_code(seed):
             expected = list(step(unwritten.plain(), labels))
         with user_code(seed):
-            torch.testing.assert_close(mix_unwritten(step, [unwritten, labels]), expected, rtol=0, atol=0)
+            result, write = mix_unwritten(step, [unwritten, labels])
+        write()
+        torch.testing.assert_close(result, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("step", [MIXERS["choice"](), Mixup(0.8, 1, num_classes=5, mode="pair")])
@@ -151,3 +153,17 @@ def test_a_loader_gives_what_the_library_would(step, last, threads):
         return list(module.train_dataloader())
 
     torch.testing.assert_close(batches(step), batches(lambda given: list(step(*given))), rtol=0, atol=0)
+
+
+def test_a_batch_that_cannot_be_mixed_fails_in_its_own_turn():
+    steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, True)])
+    options = {"batch_size": 4, "val_split": 0, "num_threads": 2, "batch_transform": Mixup(0.8, num_classes=5)}
+    module, threads = (
+        TensorDataModule(*batch(23, (3, 24, 24), torch.uint8), train_transforms=steps, **options),
+        torch.get_num_threads(),
+    )
+    batches = iter(module.train_dataloader())
+    assert [len(next(batches)[0]) for _ in range(5)] == [4] * 5
+    with pytest.raises(ValueError, match="even number"):
+        next(batches)
+    assert torch.get_num_threads() == threads

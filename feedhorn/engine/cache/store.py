@@ -75,8 +75,8 @@ class Store(ABC):
             entries = np.zeros((len(rows), COLUMNS), np.int64)
             entries[listed] = Store.find(self, rows[listed], reduction)
             return entries
-        if len(due := rows[self._table[rows, CHECKED] != self._round]):
-            self._check(due)
+        if len(due := self.due(rows)):
+            self.check(due)
         # A position is cleared before its entry changes and set afterwards, so one that stays proves the entry whole.
         before, entries = self._table[rows, POSITION], self._table[rows]
         if not np.count_nonzero(before):
@@ -87,16 +87,18 @@ class Store(ABC):
         return entries
 
     def holds(self, rows: Ints) -> bool:
-        """Whether all these files have pixels here that need no check. This makes no system call."""
-        if rows.max() >= len(self._table):
-            return False
-        return bool(self._table[rows, POSITION].all() and (self._table[rows, CHECKED] == self._round).all())
+        """Whether all these files have had pixels here. They may have been edited since."""
+        return bool(rows.max() < len(self._table) and self._table[rows, POSITION].all())
+
+    def due(self, rows: Ints) -> Ints:
+        """Those of these files whose stamps must be taken before their pixels are used."""
+        return rows[self._table[rows, CHECKED] != self._round]
 
     def wants_moved(self) -> int:
         """The number of a file whose images should be given to `keep` again as they are read, or -1."""
         return -1
 
-    def _check(self, rows: Ints) -> None:
+    def check(self, rows: Ints) -> None:
         # A stamp is taken before its file is read, so pixels are never older than their stamp says.
         current, stamps = int(self._round[0]), stamps_of(self.source.paths_at(rows), self.source.store)
         with self._lock.held():

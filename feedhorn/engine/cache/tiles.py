@@ -1,6 +1,6 @@
 """The one way from a source to a job's image tables, with the plan's cacheable steps applied."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -47,6 +47,10 @@ class Tiles(Protocol):
 
     def at_hand(self, job: Job, at_once: int) -> Images | None:
         """All of a long job's images, if next to no work is needed to list them. They are used `at_once` at a time."""
+        return None
+
+    def checking(self, job: Job) -> Callable[[], None] | None:
+        """Slow work, if there is any, after which a long job's images may be `at_hand`."""
         return None
 
 
@@ -115,8 +119,11 @@ class _FileTiles(Tiles):
     reduction: Reduction | None
     copied: bool  # Whether each image becomes an object for the user's code, which makes it loose again.
 
+    def _rows_of(self, indices: Ints) -> Ints:
+        return indices.astype(np.int64) if self.rows is None else self.rows[indices]
+
     def _find(self, indices: Ints) -> tuple[Ints, Ints]:
-        rows = indices.astype(np.int64) if self.rows is None else self.rows[indices]
+        rows = self._rows_of(indices)
         if self.store is None:
             return rows, np.zeros((len(rows), COLUMNS), np.int64)
         return rows, self.store.find(rows, self.reduction)
@@ -129,9 +136,15 @@ class _FileTiles(Tiles):
             return None
         return self.source.store.expect(self.source.paths_at(rows[entries[:, POSITION] == 0]))
 
+    def checking(self, job: Job) -> Callable[[], None] | None:
+        rows = self._rows_of(job.indices)
+        if self.store is None or not self.store.holds(rows) or not len(due := self.store.due(rows)):
+            return None
+        return partial(self.store.check, due)
+
     def at_hand(self, job: Job, at_once: int) -> Images | None:
-        rows = job.indices if self.rows is None else self.rows[job.indices]
-        if self.store is None or not self.store.holds(rows):
+        rows = self._rows_of(job.indices)
+        if self.store is None or not self.store.holds(rows) or len(self.store.due(rows)):
             return None
         entries = self.store.find(rows, self.reduction)
         unread = int(sizes_of(entries, self.source.channels) @ (entries[:, FILE] > 0))

@@ -120,9 +120,11 @@ class BatchMaker:
         plan, plain = self.route.plan, type(self.source) is Files and not self.workers.processes
         return plain and plan is not None and plan.only_moves
 
-    def draft(self, job: Job, at_once: int) -> Images | None:
+    def draft(self, job: Job, at_once: int, following: Job | None) -> Images | None:
         """Draw the crops and flips of many cached batches in one go, since Python takes as long for one as for all."""
         with suppress(Exception):  # A real fault will come again, in its turn.
+            if following and (check := self._tiles.checking(following)):
+                self.threads.start(check)
             if (images := self._tiles.at_hand(job, at_once)) is not None:
                 return next(self._render.lead(job, [images])).views[0]
         return None

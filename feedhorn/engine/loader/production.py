@@ -167,9 +167,10 @@ class _Drafts:
         """Whether the job, which starts at batch number `first`, has got a draft."""
         count = len(job.indices)
         if self._used + count > self._count:
-            long = self._order.job(first, (len(job.bounds) - 1) * max(_DRAFT_SAMPLES // count, 1), job.on_error)
+            batches = (len(job.bounds) - 1) * max(_DRAFT_SAMPLES // count, 1)
+            long, following = (self._order.job(start, batches, job.on_error) for start in (first, first + batches))
             assert long is not None
-            self._images = self._maker.draft(long, count)
+            self._images = self._maker.draft(long, count, following)
             self._used, self._count, self._cost = 0, len(long.indices), long.cost
         self._used += count
         if self._images is not None:

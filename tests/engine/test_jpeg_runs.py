@@ -1,0 +1,71 @@
+"""JPEGs that are read, inspected and decoded many at a time give what `load_image` gives for each."""
+
+import random
+
+import numpy as np
+import pytest
+from PIL import Image
+from torchvision import transforms as T
+
+from feedhorn.datamodules import ImageFolderDataModule
+from feedhorn.datasets import UnreadableImageError, load_image
+from feedhorn.datasets.jpeg_markers import frame_of
+from feedhorn.engine.cache import decoding, tiles
+from feedhorn.engine.cpu.kernels.jpeg_frames import frames_of
+from tests.datasets.helpers import encode, noise, write
+from tests.datasets.test_decode import exif
+
+TURNED_XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+
+
+def kinds(seed):
+    pixels = noise(3 + seed % 19, 2 + seed % 13, 3, seed=seed)
+    plain = encode(pixels, "JPEG")
+    return [
+        plain,
+        encode(pixels, "JPEG", progressive=True, exif=exif(1, ">")),
+        encode(pixels, "JPEG", exif=exif(2 + seed % 7, "<>"[seed % 2])),
+        encode(pixels, "JPEG", xmp=TURNED_XMP),
+        encode(pixels[..., 0], "JPEG"),
+        encode(Image.fromarray(pixels).convert("CMYK"), "JPEG"),
+        encode(pixels),
+        plain[:-2] + bytes(9) + plain[-2:],  # The strict decoder refuses this, and Pillow does not.
+        plain[:-20],
+        b"",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*unreadable")
+@pytest.mark.parametrize(("read_bytes", "tile_bytes"), [(1, 1), (5000, 2000), (1 << 20, 1 << 20)])
+def test_files_of_every_kind_in_one_batch(tmp_path, monkeypatch, read_bytes, tile_bytes):
+    monkeypatch.setattr(decoding, "_READ_BYTES", read_bytes)
+    monkeypatch.setattr(tiles, "_TILE_BYTES", tile_bytes)
+    contents = [content for seed in range(8) for content in kinds(seed)]
+    names = [f"{number:03}.{'png' if number % 7 == 0 else 'jpg'}" for number in range(len(contents))]
+    paths, expected = [write(tmp_path, dict(zip(names, contents, strict=True))) / name for name in names], {}
+    for number, path in enumerate(paths):
+        try:
+            expected[number] = np.asarray(load_image(path)).transpose(2, 0, 1)
+        except UnreadableImageError:
+            continue
+    assert len(expected) == 64
+    options = {"batch_size": 30, "val_split": 0, "on_error": "skip", "collate_fn": list, "task": "multiclass"}
+    module = ImageFolderDataModule.from_files(paths, range(len(paths)), train_transforms=T.PILToTensor(), **options)
+    for _ in range(2):
+        found = {label: image for batch in module.train_dataloader() for image, label in batch}
+        assert found.keys() == expected.keys()
+        assert all(np.array_equal(found[number], pixels) for number, pixels in expected.items())
+
+
+def test_damaged_markers_are_read_alike_when_compiled_and_never_past_their_end():
+    rng, contents = random.Random(0), []
+    for _ in range(3000):
+        content = bytearray(rng.choice(kinds(5)[:5]) if not contents or rng.random() < 0.05 else contents[-1])
+        if len(content) < 200:
+            content = bytearray(kinds(5)[rng.randrange(4)])
+        content[rng.randrange(200)] = rng.choice([0, 1, 0xC0, 0xE1, 0xFF, rng.randrange(256)])
+        contents.append(bytes(content[: rng.choice([None, None, None, rng.randrange(200)])]))
+    memory, ends = np.frombuffer(bytearray(b"".join(contents)), np.uint8), np.cumsum(list(map(len, contents)))
+    found = frames_of(memory, ends, True)[:, 2:]
+    assert found.tolist() == [list(frame_of(content, True)) for content in contents]
+    assert 0.1 < (found[:, 0] > 0).mean() < 0.9
