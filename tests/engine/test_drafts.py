@@ -68,7 +68,7 @@ def check(seed):
             patch.object(production, "_JOB_BYTES", rng.choice([1, 100_000, 1 << 25])),
             patch.object(scratch, "_MOST_WRITES", 24),
         ):
-            tiers = rng.choice([{}, {"cache_memory": 0}, {"cache_memory": 40_000}])
+            tiers = rng.choice([{}, {"cache_memory": 0}, {"cache_memory": 40_000 + seed}])
             found = run(root, batch_transform=mixer, num_threads=rng.choice([0, 1, 3]), **tiers)
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     return sum(drafted) / len(found)

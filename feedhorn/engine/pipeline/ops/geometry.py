@@ -23,7 +23,8 @@ def try_boxes(
     rng: Draws, sizes: Ints, scale: Range, ratio: Range, limits: Ints, least: int
 ) -> tuple[Ints, NDArray[np.bool_]]:
     """torchvision's ten tries at a box of random area and width-to-height ratio. Return sizes, and which were found."""
-    return first_that_fits(sizes, limits, rng.uniform(2 * TRIES), *map(float, (*scale, *ratio)), least)
+    areas = np.multiply(sizes[:, 0], sizes[:, 1], dtype=float)
+    return first_that_fits(areas, limits, rng.uniform(2 * TRIES), *map(float, (*scale, *ratio)), least)
 
 
 def pad_where_needed(images: Images, before: Ints, after: Ints, fill: tuple[int, ...], mode: str) -> None:
