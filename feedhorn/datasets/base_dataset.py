@@ -1,7 +1,5 @@
 """The base of datasets that are downloaded once and kept as `.pt` files."""
 
-import hashlib
-import inspect
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,6 +14,7 @@ from torch import Tensor
 from feedhorn.datasets.archives import extract
 from feedhorn.datasets.array_dataset import ArrayDataset, Transform
 from feedhorn.datasets.download import fetch, fetch_unverified, find_copy, mismatch, sources
+from feedhorn.datasets.parse_stamp import parse_stamp
 from feedhorn.datasets.storage import StrPath, absolute, cache_entry, is_writable, locked, scratch
 from feedhorn.datasets.tasks import as_labels
 from feedhorn.text import printable
@@ -140,6 +139,10 @@ class LightDataset(ArrayDataset):
         if cached is None:
             self._prepare(download)
             cached = _load(self._cache_file)
+        elif not (self._is_built_in("DATASET_NAME") or self._cache_file.with_suffix(".parse").exists()):
+            # An older cache has no stamp. It is taken on trust once, so that later edits are seen.
+            with suppress(OSError), locked(Path(self.cached_folder_path)):
+                self._stamp(self._cache_file)
         self._mapped = cached[0]
         return cached
 
@@ -158,15 +161,7 @@ class LightDataset(ArrayDataset):
 
     @cached_property
     def _parse_stamp(self) -> str:
-        """What a user's own `parse` is, and what it reads. Ours keep their results, and have no stamp."""
-        if (parse := type(self).parse).__module__.startswith("feedhorn."):
-            return ""
-        try:
-            code = inspect.getsource(parse)
-        except OSError:  # typed at a prompt
-            typed = parse.__code__
-            code = repr((typed.co_code, typed.co_names, [one for one in typed.co_consts if not inspect.iscode(one)]))
-        return hashlib.sha256(repr((code, sorted(self.FILES.items()))).encode()).hexdigest()
+        return parse_stamp(type(self))
 
     def _read(self, file: Path) -> tuple[Tensor, Tensor] | None:
         """Return a cache's content, or None if it is missing, damaged, or known to be of another `parse`."""
@@ -200,9 +195,11 @@ class LightDataset(ArrayDataset):
             self._save(parsed or self._parse_missing(folder))
 
     def _sources(self) -> list[str]:
-        owner = next(cls for cls in type(self).__mro__ if "BASE_URL" in vars(cls))
         hosts = [self.BASE_URL] if isinstance(self.BASE_URL, str) else self.BASE_URL
-        return sources(self.DATASET_NAME, hosts, built_in=owner.__module__.startswith("feedhorn."))
+        return sources(self.DATASET_NAME, hosts, built_in=self._is_built_in("BASE_URL"))
+
+    def _is_built_in(self, name: str) -> bool:
+        return next((cls.__module__ for cls in type(self).__mro__ if name in vars(cls)), "").startswith("feedhorn.")
 
     def _adopt(self, folders: list[Path]) -> Caches | None:
         for folder in folders:
@@ -233,8 +230,12 @@ class LightDataset(ArrayDataset):
                         printable(f"Cannot write {file}: {error.__context__ or error}. Is the disk full?")
                     ) from error
                 (staging / file.name).replace(file)
-                if (stamp := file.with_suffix(".parse")).exists() or self._parse_stamp:
-                    stamp.write_text(self._parse_stamp, "ascii")
+            self._stamp(file)
+
+    def _stamp(self, file: Path) -> None:
+        with scratch(stamp := file.with_suffix(".parse")) as staging:
+            (staging / stamp.name).write_text(self._parse_stamp, "ascii")
+            (staging / stamp.name).replace(stamp)
 
     def _not_found(self, places: list[Path]) -> FileNotFoundError:
         present = [(place / name, sha256) for place in places for name, sha256 in self.FILES.items()]

@@ -190,6 +190,26 @@ def test_a_changed_parse_or_archive_builds_the_cache_again(tmp_path):
     check(Newer(tmp_path), 20)
     (tmp_path / "Leaves/complete/training.parse").unlink()  # as in a cache of the first release
     check(Inverted(tmp_path, download=False), 20)
+    check(Leaves(tmp_path))
+
+
+@pytest.mark.parametrize("edit", [("= 1", "= 2"), ("+ 0", "+ 1"), ("* 1", "* 2"), ('"a", "b"', '"b", "a"')])
+def test_an_edit_to_what_parse_uses_builds_the_cache_again(tmp_path, edit):
+    program = """
+START = 1
+def level(): return [START + 0 for _ in range(1)][0]
+class Own(Leaves):
+    classes = "a", "b"
+    @staticmethod
+    def scaled(value): return value * 1
+    def parse(self, folder, train):
+        images, labels = super().parse(folder, train)
+        return images * 0 + self.scaled(level()) + self.classes.index("a"), labels
+"""
+    write(tmp_path, {"leaves.tar.gz": ARCHIVE})
+    for text, wanted in (program, 1), (program.replace(*edit), 2):
+        exec(text, scope := {"Leaves": Leaves, "__name__": "typed"})
+        assert scope["Own"](tmp_path)[0][0].eq(wanted).all()
 
 
 def run_forked(function, count=1):
