@@ -38,6 +38,20 @@ def told(error):
     return "".join(traceback.format_exception(error)) + repr(error.__context__) + repr(error.__cause__)
 
 
+def test_keys_with_steps_that_lead_nowhere_are_not_lost(s3, photos, tmp_path):
+    forms = "odd/{}/{}", "odd//{}/{}", "odd/{}//{}", "odd/./{}/{}"
+    for number, photo in enumerate(photos):
+        s3.put(forms[number % 4].format(*photo.relative.split("/")), photo.content)
+    for marker in ("odd/", "odd//", "odd/ant/", "odd/ant//"):
+        s3.put(marker, b"")
+    given = plainly(storage_options=s3.options)
+    assert_holds(ImageFolderDataModule("s3://bucket/odd", **given).train_dataloader(), photos)
+    write_shards(tmp_path, photos, each=12)
+    for key, shard in zip(("odd-shards//a.tar", "odd-shards/b.tar"), sorted(tmp_path.glob("*.tar")), strict=True):
+        s3.put(key, shard.read_bytes())
+    assert_holds(ImageFolderDataModule.from_shards("s3://bucket/odd-shards/*.tar", **given).train_dataloader(), photos)
+
+
 def test_many_requests_are_in_flight_and_each_file_is_fetched_once(opened, s3, photos):
     loader = opened(batch_size=24, num_threads=1).train_dataloader()
     s3.latency = 0.3

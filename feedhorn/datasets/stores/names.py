@@ -1,6 +1,7 @@
 """Finding rows and folders from many names, in flat buffers that forked workers share without copying."""
 
 import os
+import re
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,6 +12,8 @@ import numpy as np
 
 from feedhorn.datasets.decode import UnreadableImageError
 
+_NO_STEP = re.compile(r"(?<![^/])\.?/")
+
 
 def short_hash(text: str) -> int:
     return int.from_bytes(blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest())
@@ -19,6 +22,11 @@ def short_hash(text: str) -> int:
 def below(root: str, path: str) -> str:
     """Return what follows `root` in a path, with forward slashes."""
     return path.removeprefix(root).replace(os.sep, "/").lstrip("/")
+
+
+def as_path(key: str) -> str:
+    """Return where a download would put an object. A key may hold `//` and `/./`, which a path cannot."""
+    return _NO_STEP.sub("", key)
 
 
 class Names:

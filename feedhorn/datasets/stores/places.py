@@ -13,6 +13,7 @@ from feedhorn.datasets.archives import is_archive
 from feedhorn.datasets.paths import natural_order
 from feedhorn.datasets.storage import StrPath, absolute, cache_entry
 from feedhorn.datasets.stores.blobs import Blob, LocalBlob, RemoteBlob, blob_at
+from feedhorn.datasets.stores.names import as_path
 from feedhorn.datasets.stores.protocol import Tree
 from feedhorn.datasets.stores.remote import Options, Remote
 from feedhorn.datasets.stores.tars import NotInPlace
@@ -151,5 +152,8 @@ def _remote_matches(url: str, suffix: str, options: Options) -> list[Blob]:
         if name.endswith(suffix) or (not name.endswith("/") and remote.info()["type"] != "directory"):
             return [RemoteBlob(remote)]
     wanted = re.compile(glob_translate(pattern))
-    files = {name: info for name, info in remote.files().items() if wanted.match(name) and "/." not in "/" + name}
-    return [RemoteBlob(remote, name, info) for name, info in files.items() if not name.endswith("/")]
+    return [
+        RemoteBlob(remote, key, info)
+        for key, info in remote.files().items()
+        if wanted.match(path := as_path(key)) and "/." not in "/" + path and not key.endswith("/")
+    ]

@@ -11,7 +11,7 @@ import numpy as np
 from feedhorn.datasets.archives import Tally, size_limit
 from feedhorn.datasets.decode import UnreadableImageError
 from feedhorn.datasets.stores.blobs import Blob, LocalBlob, check_unchanged
-from feedhorn.datasets.stores.names import Folders, below, short_hash
+from feedhorn.datasets.stores.names import Folders, as_path, below, short_hash
 from feedhorn.datasets.stores.protocol import Tree
 from feedhorn.datasets.stores.read_ahead import ReadAhead
 from feedhorn.datasets.stores.remote import Remote, version_of
@@ -38,17 +38,19 @@ class _Listed(ReadAhead, Tree):
 
 class RemoteFolder(_Listed):
     def __init__(self, remote: Remote) -> None:
-        files = remote.files()
+        files = {key: info for key, info in remote.files().items() if not key.endswith("/") or as_path(key) == key}
         if not files:
             raise FileNotFoundError(f"There are no files under {printable(remote.name)}. Check the URL.")
-        super().__init__(remote.name, list(files))
+        names = list(map(as_path, files))
+        super().__init__(remote.name, names)
+        self._odd_keys = {row: key for row, key in enumerate(files) if key != names[row]}
         self._remote = remote
         self._sizes = array("q", (-1 if info.get("size") is None else info["size"] for info in files.values()))
         self._stamps = array("Q", (short_hash(version_of(info)) for info in files.values()))
 
     def fetch(self, path: str) -> bytes:
-        size = self._sizes[self._names.row(path)]
-        return self._remote.read(below(self.root, path), None if size < 0 else size)
+        size = self._sizes[row := self._names.row(path)]
+        return self._remote.read(self._odd_keys.get(row) or below(self.root, path), None if size < 0 else size)
 
     def remote_size(self, path: str) -> int:
         size = self._sizes[self._names.row(path)]
