@@ -14,6 +14,7 @@ from feedhorn import DataLoader
 from feedhorn.datamodules import ImageFolderDataModule, TensorDataModule
 from feedhorn.datamodules.stratification import split_by_targets
 from feedhorn.datasets import ArrayDataset
+from feedhorn.datasets.tables.table_values import _may_be_quantity
 from tests.datamodules.helpers import assert_equal, ids, numbered, run
 from tests.datasets.helpers import encode, write
 
@@ -201,6 +202,12 @@ def test_imagenets_names_are_not_taken_for_tags():
     names = sorted(set(map(str.lower, ResNet18_Weights.DEFAULT.meta["categories"])))  # Cardigan is a dog too.
     write(Path("images"), [f"{n}.png" for n in range(len(names))])
     assert module(pd.DataFrame({"id": range(len(names)), "kind": names})).classes == names
+
+
+def test_marks_out_of_a_hundred_are_not_class_ids():
+    assert _may_be_quantity(list(range(1, 101)), "cuteness", 9000)
+    assert not _may_be_quantity(list(range(1, 101)), "label", 9000)
+    assert not _may_be_quantity(list(range(100)), "breed", 9000)
 
 
 def test_an_extra_column_has_one_type_in_training_and_in_predicting(frame):

@@ -119,9 +119,10 @@ def test_doubtful_split_words_are_an_error_whose_lines_give_each(tmp_path):
     assert splits["predict"] == {"test_tube": None} and set(classes["train"].values()) == {"bullet_train", "test_tube"}
 
 
-def test_images_that_are_called_unlabelled_are_no_class(tmp_path):
-    without, kept = readings(write(tmp_path, images("Unlabeled", "a", "b")))
-    assert without == {"train": {"a": "a", "b": "b"}} and kept["train"]["Unlabeled"] == "Unlabeled"
+@pytest.mark.parametrize("name", ["Unlabeled", "unlabelled_images", "not labeled"])
+def test_images_that_are_called_unlabelled_are_no_class(tmp_path, name):
+    without, kept = readings(write(tmp_path, images(name, "a", "b")))
+    assert without == {"train": {"a": "a", "b": "b"}} and kept["train"][name] == name
 
 
 @pytest.mark.parametrize("count", [2, 25])

@@ -12,6 +12,7 @@ from feedhorn.text import printable
 
 EXPECTED = "Expected <root>/<class>/<image> or <root>/{train,val,test}/<class>/<image>, in a folder or an archive."
 _COLLECTION = re.compile(r"images?|imgs|dataset|(?<![a-z])(data|sets?)(?![a-z])")
+_UNLABELLED = re.compile(r"(un|not)[ _-]?labell?ed")
 _BY_PATH = 'label_from=lambda path: "/".join(path.parts[-3:-1])'
 
 
@@ -144,7 +145,7 @@ def refuse_other_folders(split: Folder, held_out: Collection[Folder]) -> None:
     """Raise if some subfolders are `held_out`, are called unlabelled, or hold the others over again."""
     inside = {composed(folder.name): inner_names(folder) for folder in split.folders}
     copies = [folder for folder in split.folders if _repeats(inside[composed(folder.name)], inside)]
-    bare = [f for f in split.folders if f.name.lower() in ("unlabeled", "unlabelled") and len(split.folders) > 1]
+    bare = [f for f in split.folders if _UNLABELLED.match(f.name.lower()) and len(split.folders) > 1]
     if odd := [*held_out, *copies, *bare]:
         rest = [folder for folder in split.folders if folder not in odd]
         inner = unwrapped(rest[0], ()) if rest else split

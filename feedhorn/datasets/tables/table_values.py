@@ -128,7 +128,8 @@ def _may_be_quantity(values: list[float], heading: str, rows: int) -> bool:
     many, classes = len(values) > _MANY_CLASSES, _CLASS_HEADING.search(heading)
     if _QUANTITY_HEADING.search(heading) and (many or not classes):
         return True
-    indices = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
+    # Marks out of 100, and percentages, count up too.
+    indices = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values) and values[-1] != 100
     return not (indices or classes) and (many or (values[-1] > _MANY_CLASSES and 2 * len(values) > rows))
 
 
