@@ -155,6 +155,31 @@ def test_a_loader_gives_what_the_library_would(step, last, threads):
     torch.testing.assert_close(batches(step), batches(lambda given: list(step(*given))), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    ("make", "edit"),
+    [
+        (lambda: Mixup(0.8, 1, num_classes=5), lambda step, n: setattr(step, "mixup_enabled", n % 3 == 2)),
+        (MIXERS["choice"], lambda step, _: step.transforms.reverse()),
+        (MIXERS["choice"], lambda step, n: [setattr(part, "num_classes", 6 + n) for part in step.transforms]),
+        (MIXERS["cutmix"], lambda step, n: setattr(step, "num_classes", 6 + n // 4)),
+    ],
+)
+@pytest.mark.parametrize("threads", [0, 2])
+def test_an_edit_to_the_mixer_takes_effect_at_the_next_batch(make, edit, threads):
+    def batches(step, batch_transform):
+        torch.manual_seed(0)
+        steps = v2.Compose([v2.ToImage(), v2.RandomCrop(20), v2.ToDtype(torch.float32, True)])
+        options = {"batch_size": 4, "val_split": 0, "num_threads": threads, "batch_transform": batch_transform}
+        module = TensorDataModule(*batch(40, (3, 24, 24), torch.uint8), train_transforms=steps, **options)
+        for number, found in enumerate(module.train_dataloader()):
+            yield found
+            edit(step, number)
+
+    step, twin = make(), make()
+    expected = list(batches(twin, lambda given: list(twin(*given))))
+    torch.testing.assert_close(list(batches(step, step)), expected, rtol=0, atol=0)
+
+
 def test_a_batch_that_cannot_be_mixed_fails_in_its_own_turn():
     steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, True)])
     options = {"batch_size": 4, "val_split": 0, "num_threads": 2, "batch_transform": Mixup(0.8, num_classes=5)}

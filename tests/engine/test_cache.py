@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -235,6 +236,34 @@ def test_scratch_survives_a_disk_that_fills(photos, decodes):
     decodes.value = 0
     assert in_fork(work) == 0
     assert COUNT < decodes.value < 3 * COUNT
+
+
+@linux
+def test_workers_do_not_wait_for_writes_that_were_under_way_when_they_forked(photos, monkeypatch):
+    expected, parent, forked = epochs(module(photos, "user code", cache=None), 1), os.getpid(), threading.Event()
+    free = scratch.free_space
+
+    def slow_in_the_parent(folder):
+        if os.getpid() == parent:
+            forked.wait(20)
+        return free(folder)
+
+    monkeypatch.setattr(scratch, "free_space", slow_in_the_parent)
+    dm = module(photos, "user code", cache_memory=0, num_workers=1, worker_init_fn=int, timeout=15)
+    try:
+        assert torch.equal(epochs(dm, 1), expected)
+    finally:
+        forked.set()
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_bad_file_among_large_batches_is_skipped(photos, threads):
+    arguments = {"train_transforms": T.Compose([T.CenterCrop(99), T.ToTensor()]), "shuffle": False}
+    expected = epochs(module(photos, **arguments), 1)
+    dm = module(photos, on_error="skip", num_threads=threads, **arguments)
+    min(photos.rglob("*.png")).write_bytes(b"damaged")
+    with pytest.warns(UserWarning, match="Left out"):
+        assert torch.equal(epochs(dm, 2), torch.cat([expected[1:]] * 2))
 
 
 def test_scratch_is_given_back_when_something_else_fills_the_disk(photos, monkeypatch, fresh_budgets):

@@ -44,16 +44,20 @@ class Scratch:
 
     @property
     def busy(self) -> bool:
-        return len(self._writes) >= _MOST_WRITES and sum(not write.done() for write in self._writes) >= _MOST_WRITES
+        writes = self._own_writes()
+        return len(writes) >= _MOST_WRITES and sum(not write.done() for write in writes) >= _MOST_WRITES
 
     def wait(self) -> None:
-        wait(self._writes)
+        wait(self._own_writes())
+
+    def _own_writes(self) -> list[Future[None]]:
+        if self._pid != os.getpid():  # Threads do not survive a fork, so the parent's writes would never end here.
+            self._pid, self._writers, self._writes = os.getpid(), ThreadPoolExecutor(_MOST_WRITES, "pixel-cache"), []
+        return self._writes
 
     def reserve(self, sizes: list[int]) -> list[int]:
         """Offsets for the first of these images, as far as they fit. The caller holds the lock."""
-        if self._pid != os.getpid():  # Threads do not survive a fork.
-            self._pid, self._writers, self._writes = os.getpid(), ThreadPoolExecutor(_MOST_WRITES, "pixel-cache"), []
-        self._writes = [write for write in self._writes if not write.done()]
+        self._writes = [write for write in self._own_writes() if not write.done()]
         lengths = leading([size + -size % PAGE for size in sizes], 0 if self._stopped[0] else self.budget.left)
         *offsets, end = accumulate(lengths, initial=PAGE + self.used)
         self._used[0] = end - PAGE

@@ -18,9 +18,10 @@ from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import pinned
 from feedhorn.engine.cpu.unwritten import Unwritten
 from feedhorn.engine.loader.bad_samples import Guard
-from feedhorn.engine.loader.batch_mixing import mix_unwritten, mixes_once
+from feedhorn.engine.loader.batch_mixing import mixes_once
 from feedhorn.engine.loader.collation import collate_samples, finish_batch
 from feedhorn.engine.loader.item_maker import ItemMaker
+from feedhorn.engine.loader.mixing_ahead import mixed_ahead
 from feedhorn.engine.loader.options import Options
 from feedhorn.engine.loader.route import Route
 from feedhorn.engine.loader.scene_batches import collate_scenes, scene_renderer
@@ -144,7 +145,8 @@ class BatchMaker:
         if len(present) == len(job.indices):
             spans, keys = map(slice, job.bounds, job.bounds[1:]), job.keys[job.bounds[:-1]].tolist()
             return list(zip(repeat(made), spans, keys))
-        for single, (start, end) in zip(job.batches(), pairwise(np.searchsorted(present, job.bounds)), strict=True):
+        bounds = np.searchsorted(present, job.bounds).tolist()
+        for single, (start, end) in zip(job.batches(), pairwise(bounds), strict=True):
             if start == end and self._must_fill(single):
                 parts += self.prepare(replace(single, on_error="replace"))
             else:
@@ -228,20 +230,10 @@ class BatchMaker:
         return job.draft is not None and self._render.leaves_unwritten
 
     def mixed(self, batches: Iterator[Collated], depth: Callable[[], int]) -> Iterator[Collated]:
-        """Draw each batch's MixUp or CutMix here, a few batches early, so that the threads can write its pixels."""
-
-        def drawn(collated: Collated) -> tuple[Collated, Callable[[], object]]:
-            if not (collated.batch and isinstance(collated.batch[0], Unwritten)):
-                return collated, lambda: None
-            with self.code.running(collated.key, "batch"):
-                batch, write = mix_unwritten(self.options.batch_transform, collated.batch)
-            return replace(collated, batch=batch, mixed=True), write
-
-        def written(work: tuple[Collated, Callable[[], object]]) -> Collated:
-            work[1]()
-            return work[0]
-
-        return self.threads.ahead(written, map(drawn, batches), depth) if self._render.mixed else batches
+        """The batches after their MixUp or CutMix, if their pixels have been left for that."""
+        if not self._render.mixed:
+            return batches
+        return mixed_ahead(self.options.batch_transform, batches, self.code, self.threads, depth)
 
     def finish(self, collated: Collated) -> Any:
         """The batch as the user gets it. This runs in the caller, whatever the workers."""
