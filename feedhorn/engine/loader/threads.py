@@ -1,6 +1,7 @@
 """The threads of one pass: working ahead of the caller, and sharing out one piece of work."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -99,7 +100,8 @@ class Threads:
 
     def close(self) -> None:
         pool, self._pool = self._pool, None
-        if pool and os.getpid() == self._owner:
+        # As the program ends, the threads have been joined already, and what `shutdown` needs may be gone.
+        if pool and os.getpid() == self._owner and not sys.is_finalizing():
             # The garbage collector may get here on one of the pool's own threads.
             pool.shutdown(wait=not threading.current_thread().name.startswith("feedhorn"), cancel_futures=True)
 
