@@ -315,3 +315,11 @@ def test_a_blank_line_does_not_shift_yolos_class_names(tmp_path):
     save(tmp_path / "classes.txt", "\n\n".join(NAMES))
     with pytest.raises(AnnotationError, match="line 2 is blank"):
         scan_boxes(tmp_path)
+
+
+def test_a_moved_yolo_list_is_blamed_for_its_paths(tmp_path):
+    (tmp_path / "data.yaml").write_text("train: train.txt\nval: val.txt\nnames: [a]")
+    for split in ("train", "val"):
+        (tmp_path / f"{split}.txt").write_text(str(tmp_path / f"gone/images/{split}.jpg"))
+    with pytest.raises(AnnotationError, match=r"val\.jpg.*not there"):
+        scan_boxes(tmp_path)

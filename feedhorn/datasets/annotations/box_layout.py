@@ -130,7 +130,9 @@ def _read_yolo(found: Yolo, chosen: list[str] | None, skip_orphans: bool) -> Tab
             log.warning("The YOLO %s split is another split over again, so it is not used.", split)
             del splits[split]
     if "val" in splits and not any(splits["val"].values()):
-        raise fault(next(iter(splits["val"])), "no validation image has a label file. Expected labels/ beside images/.")
+        if not os.path.exists(first := next(iter(splits["val"]))):
+            raise fault(first, "the validation list names this image, which is not there. Correct the list's paths.")
+        raise fault(first, "no validation image has a label file. Expected labels/ beside images/.")
     names = found.names or (None if chosen is None else dict(enumerate(chosen)))
     tables = {split: read_yolo(pairs, names, found.keypoints) for split, pairs in splits.items()}
     if names is None:
