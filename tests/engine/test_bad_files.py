@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torchvision import transforms as T
 
+from feedhorn import DataLoader
 from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.datasets import UnreadableImageError, load_image
 from tests.engine.helpers import epoch
@@ -112,6 +113,19 @@ def test_a_training_step_with_nothing_readable_still_takes_place(make, path):
     loader = dm.train_dataloader()
     assert len(list(loader)) == len(loader)
     assert set(numbers(loader)) == set(train[:4] + train[8:])
+
+
+@quiet
+@everywhere
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_plain_loader_in_order_repeats_no_sample_in_place_of_a_bad_batch(make, path, batch_size):
+    dm = make(path)
+    train, workers = dm.dataset_train.indices, PATHS[path].get("num_workers", 0)
+    spoil(dm, train[4:8] + train[-4:])
+    loader = DataLoader(dm.dataset_train, batch_size, on_error="skip", num_workers=workers)
+    assert numbers(loader) == numbers(loader) == train[:4] + train[8:-4]
+    shuffled = DataLoader(dm.dataset_train, batch_size, shuffle=True, on_error="skip")
+    assert len(list(shuffled)) == len(shuffled)
 
 
 @quiet

@@ -160,7 +160,7 @@ class BatchMaker:
 
     def _must_fill(self, job: Job) -> bool:
         # Lightning, the other ranks and a resumed run all count on a training step taking place.
-        return self.options.split == "train" and job.on_error == "skip"
+        return self.options.split == "train" and job.on_error == "skip" and not self.options.drops_empty
 
     def lead(self, job: Job) -> Iterator[Piece]:
         """Run the fused steps ahead of the user's, for as much of one batch as is worth holding."""

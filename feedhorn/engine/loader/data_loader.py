@@ -207,7 +207,14 @@ class DataLoader(data.DataLoader[T]):
             if self.progress.seed is None:
                 self.progress.entropy = drawn_seed(self.generator)
             order, seed = self._order(position)
-        return Begun(position, partial(self._batches, order, seed), order.batches)
+        options = replace(self._options(), drops_empty=True) if self._scores_alone else None
+        return Begun(position, partial(self._batches, order, seed, options=options), order.batches)
+
+    @property
+    def _scores_alone(self) -> bool:
+        """Whether it goes through a dataset in order, with no rank that counts its steps, as evaluation does."""
+        in_order = {*map(type, self._samplers())} <= {data.BatchSampler, data.SequentialSampler}
+        return in_order and not (distributed.is_initialized() or isinstance(self._dataset, Zipped))
 
     def _order(self, position: Position) -> tuple[Order, int]:
         """The pass's batches, and the seed of its transforms."""

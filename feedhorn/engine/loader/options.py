@@ -20,6 +20,7 @@ class Options:
     batch_transform: Callable[..., Any] | None = None
     batch_format: str = "tuple"
     on_error: OnError = "raise"
+    drops_empty: bool = False  # Whether a batch with nothing readable is left out even if the split is "train".
     cache: PixelCache | None = None
     local_ranks: int = 1  # How many ranks share this machine.
     batched: bool = True  # False for torch's `batch_size=None`, where a batch is one sample as it stands.

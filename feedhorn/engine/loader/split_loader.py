@@ -116,6 +116,10 @@ class SplitLoader(DataLoader[Any]):
             local_ranks=driver.local_ranks if driver else 1,
         )
 
+    @property
+    def _scores_alone(self) -> bool:
+        return False  # Its split says whether it trains.
+
     def _given_epoch(self) -> int | None:
         order = self.role.order
         return super()._given_epoch() if self._sharder is not None or order is None else order.epoch
