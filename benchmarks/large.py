@@ -19,7 +19,7 @@ from typing import Any
 from benchmarks.data import Sources, list_photos
 from benchmarks.processes import run
 from benchmarks.report import table
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 
 CROP, EVALUATE = WORKLOADS["photos-train"], WORKLOADS["photos-eval"]
 Row = list[str]
@@ -45,6 +45,17 @@ def bounded(name: str, value: float, most: float, unit: str) -> Row:
 
 def installed(module: str) -> bool:
     return bool(find_spec(module.partition(".")[0]) and find_spec(module))
+
+
+def _beside_dali(name: str, folder: Path, workload: Workload, target: float) -> Iterator[Row]:
+    """Medians of three turns, each in new processes."""
+    ours, theirs = [], []
+    for _ in range(3):
+        theirs += [run("large_jobs.dali", folder, workload)] if installed("nvidia.dali") else []
+        ours.append(run("large_jobs.epochs", folder, workload, 3, {})[0])
+    for epoch, rates in zip(("first", "second", "third"), zip(*ours, strict=True), strict=True):
+        wanted = target if epoch == "first" else None
+        yield compared(f"{name}, {epoch} epoch", median(rates), "DALI", median(theirs) if theirs else None, wanted)
 
 
 @dataclass
@@ -97,27 +108,11 @@ class Bench:
         yield compared(f"{count:,} dogs and cats, first epoch", first, "cache=None", plain, 0.85)
 
     def first_epochs(self) -> Iterator[Row]:
-        def ours(folder: Path, workload: Any) -> float:
-            return run("large_jobs.epochs", folder, workload, 1, {})[0][0]
-
-        def dali(folder: Path, workload: Any) -> float | None:
-            return run("large_jobs.dali", folder, workload) if installed("nvidia.dali") else None
-
         sources = Sources(self.data, self.data / "photos", self.scratch)
-        folder = sources.stage("photos", None)
-        theirs = dali(folder, CROP)
-        yield compared("Crop, first epoch", ours(folder, CROP), "DALI", theirs, 1.3)
-        yield compared("Crop, cache=None", run("large_jobs.uncached", folder, CROP, 5), "DALI", theirs, None)
-        folder, crop = sources.stage("12mp", 64), replace(CROP, batch_size=8)
-        theirs = dali(folder, crop)
-        yield compared("12 megapixels, crop, first epoch", ours(folder, crop), "DALI", theirs, 1.3)
-        yield compared(
-            "12 megapixels, crop, cache=None", run("large_jobs.uncached", folder, crop, 5), "DALI", theirs, None
-        )
-        evaluate = replace(EVALUATE, batch_size=8)
-        found = ours(folder, evaluate)
-        yield compared("12 megapixels, evaluation, first epoch", found, "DALI", dali(folder, evaluate), 2)
-        yield compared("12 megapixels, evaluation, first epoch", found, "DALI's crop", theirs, None)
+        yield from _beside_dali("Crop", sources.stage("photos", None), CROP, 1.3)
+        folder = sources.stage("12mp", 64)
+        yield from _beside_dali("12 megapixels, crop", folder, replace(CROP, batch_size=8), 1.3)
+        yield from _beside_dali("12 megapixels, evaluation", folder, replace(EVALUATE, batch_size=8), 2)
 
     def gil(self) -> Iterator[Row]:
         folder = Sources(self.data, self.data / "photos", self.scratch).stage(

@@ -1,13 +1,13 @@
 """The measurements of `benchmarks.large`. Each runs in a process of its own."""
 
 import os
-from collections.abc import Iterable
 from contextlib import redirect_stderr, suppress
 from functools import cache, partial
 from importlib import import_module
 from io import StringIO
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +17,7 @@ from PIL import Image
 from torchvision import transforms as T
 
 from benchmarks.data import list_photos
+from benchmarks.epochs import rate
 from benchmarks.gil import seconds_held
 from benchmarks.loaders import WORKERS
 from benchmarks.workloads import WORKLOADS, Workload
@@ -30,16 +31,6 @@ def datamodule(folder: Path, workload: Workload = CROP, **options: Any) -> Any:
     transform = workload.transform(T, T.ToTensor())
     options = {"val_split": 0, "batch_size": workload.batch_size, "train_transforms": transform} | options
     return ImageFolderDataModule(folder, **options)
-
-
-def rate(batches: Iterable, seconds: float = float("inf")) -> float:
-    """Images a second, over all the batches or until the time is up."""
-    seen, start = 0, perf_counter()
-    for _, labels in batches:
-        seen += len(labels)
-        if perf_counter() - start > seconds:
-            break
-    return seen / (perf_counter() - start)
 
 
 def warm_up(folder: Path, workload: Workload = CROP) -> None:
@@ -136,21 +127,23 @@ def ffcv(folder: Path, mapped: bool, seconds: float) -> float:
 
 
 def gil(folder: Path) -> dict[str, float]:
-    """The microseconds for each photo, in three states of the cache."""
+    """The microseconds for each photo, in four states of the cache: the median of three new loaders."""
     warm_up(folder)
-    found = {}
     states = {
+        "decoded": {},
         "in memory": {},
         "in memory, batches of 256": {"batch_size": 256},
         "in the scratch file": {"cache_memory": 0},
     }
-    for name, options in states.items():
+    found: dict[str, list[float]] = {name: [] for name in states}
+    for name, options in [*states.items()] * 3:
         loader = datamodule(folder, num_threads=0, **options).train_dataloader()
-        if not options:
-            found["decoded"] = seconds_held(partial(rate, loader)) / len(loader.dataset)
-        rate(loader), rate(loader)
-        found[name] = seconds_held(lambda: [rate(loader) for _ in range(5)]) / 5 / len(loader.dataset)  # noqa: B023
-    return {name: seconds * 1e6 for name, seconds in found.items()}
+        before, count = (0, 1) if name == "decoded" else (2, 5)
+        for _ in range(before):
+            rate(loader)
+        seconds = seconds_held(partial(list, map(rate, [loader] * count)))
+        found[name].append(seconds / count / len(loader.dataset))
+    return {name: median(seconds) * 1e6 for name, seconds in found.items()}
 
 
 def start_up(folder: Path, small: Path) -> float:

@@ -2,9 +2,8 @@
 
 import argparse
 import os
-import statistics
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,13 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 from benchmarks.data import Sources
+from benchmarks.epochs import in_turns, rate
 from benchmarks.report import table
 from benchmarks.workloads import WORKLOADS
 from feedhorn.datamodules import ImageFolderDataModule
 
 TARGET = 0.7
-PHOTOS, ROUNDS = 1536, 5
+PHOTOS, ROUNDS = 1536, 9
 
 
 def _mixers() -> dict[str, Any]:
@@ -32,11 +32,6 @@ def _mixers() -> dict[str, Any]:
         "timm-elem": Mixup(0.8, 1.0, mode="elem"),
         "mixup-in-a-lambda": lambda batch: mixup(*batch),
     }
-
-
-def _speed(loader: Any) -> float:
-    start = time.perf_counter()
-    return sum(len(images) for images, _ in loader) / (time.perf_counter() - start)
 
 
 def main() -> None:
@@ -53,11 +48,10 @@ def main() -> None:
         for name in args.only:
             module.batch_transform = mixers[name]
             mixed = module.train_dataloader()
-            # In turns, after a round that fills the caches.
-            _, *rounds = ((_speed(mixed), _speed(plain)) for _ in range(ROUNDS + 1))
-            ours, peer = map(statistics.median, zip(*rounds, strict=True))
+            rate(mixed), rate(plain)  # These fill the cache.
+            ours, peer, ratio = in_turns(partial(rate, mixed), partial(rate, plain), ROUNDS)
             target = "" if "lambda" in name else f"{TARGET}x"
-            rows.append([name, f"{ours:,.0f}", f"{peer:,.0f}", f"{ours / peer:.2f}x", target])
+            rows.append([name, f"{ours:,.0f}", f"{peer:,.0f}", f"{ratio:.2f}x", target])
     print(table(["Crop, with", "Images a second", "Without it", "Ratio", "Target"], rows))
 
 

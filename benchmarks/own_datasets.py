@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch.utils.data import Dataset
 from torchvision import transforms as T
 
 from benchmarks.data import CIFAR_CACHE, list_photos
-from benchmarks.epochs import later_rate
+from benchmarks.epochs import in_turns, rate
 from benchmarks.loaders import WORKERS
 from benchmarks.report import machine, table
 from feedhorn import DataLoader
@@ -55,21 +56,17 @@ class Arrays(Dataset[Any]):
         return self.transform(Image.fromarray(self.images[index])), self.labels[index]
 
 
-def _row(name: str, workers: int, ours: float, peer: str, theirs: float, target: float | None) -> list[str]:
-    verdict = ["", ""] if target is None else [f"{target:g}x", "met" if ours >= target * theirs else "**missed**"]
-    return [name, str(workers), f"{ours:,.0f}", peer, f"{theirs:,.0f}", f"{ours / theirs:.2f}x", *verdict]
-
-
-def _against_torch(name: str, ours: Any, theirs: Any, batch_size: int, target: float, epochs: int) -> list[list[str]]:
-    """The peer always has its workers. A Dataset that decodes by itself cannot match that in one process."""
-    peer = later_rate(
-        TorchLoader(theirs, batch_size, True, num_workers=WORKERS, persistent_workers=True), len(theirs), 1
-    )
-    rows = []
-    for workers in (WORKERS, 0):
+def _against_torch(name: str, ours: Any, theirs: Any, batch_size: int, target: float) -> list[list[str]]:
+    """The peer always has its workers, and the targets are for as many of ours."""
+    peer, rows = TorchLoader(theirs, batch_size, True, num_workers=WORKERS, persistent_workers=True), []
+    rate(peer)
+    for workers, turns in (WORKERS, 7), (0, 3):
         loader = DataLoader(ours, batch_size, True, num_workers=workers, persistent_workers=workers > 0)
-        rate = later_rate(loader, len(ours), epochs)
-        rows.append(_row(name, workers, rate, f"torch, {WORKERS} workers", peer, target))
+        rate(loader)
+        speed, peers, ratio = in_turns(partial(rate, loader), partial(rate, peer), turns)
+        verdict = [f"{target:g}x", "met" if ratio >= target else "**missed**"] if workers else ["", ""]
+        against = [f"torch, {WORKERS} workers", f"{peers:,.0f}", f"{ratio:.2f}x"]
+        rows.append([name, str(workers), f"{speed:,.0f}", *against, *verdict])
     return rows
 
 
@@ -78,12 +75,12 @@ def _rows(name: str, data: Path) -> list[list[str]]:
     # The peer takes as long for a photo in any epoch, so whole batches of every few photos will do.
     some = [paths[place] for place in np.linspace(0, len(paths) - 1, min(len(paths), 1536)).astype(int)]
     if name == "open":
-        return _against_torch("`Image.open`, crop", Opened(some), Opened(some), 64, 1.4, 1)
+        return _against_torch("`Image.open`, crop", Opened(some), Opened(some), 64, 1.4)
     if name == "load_image":
-        return _against_torch("`load_image`, crop", Loaded(paths), Opened(some), 64, 15, 3)
+        return _against_torch("`load_image`, crop", Loaded(paths), Opened(some), 64, 15)
     rows, labels = torch.load(data / "cifar" / CIFAR_CACHE / "training.pt", weights_only=True)
     dataset = Arrays(rows.view(-1, 3, 32, 32).permute(0, 2, 3, 1).contiguous().numpy(), labels.tolist())
-    return _against_torch("CIFAR arrays, pad and crop", dataset, dataset, 128, 4, 2)
+    return _against_torch("CIFAR arrays, pad and crop", dataset, dataset, 128, 4)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import json
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -24,6 +24,7 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, tv_tensors
 from torchvision.transforms import v2
 
+from benchmarks.epochs import later_rate, rate
 from benchmarks.loaders import WORKERS
 from benchmarks.report import machine, table
 from feedhorn.datamodules import DetectionDataModule, SegmentationDataModule
@@ -59,21 +60,10 @@ def columns(samples: list[Any]) -> list[Any]:
     return list(zip(*samples, strict=True))
 
 
-def _rates(loader: Iterable[Any], count: int, later: int, start: float | None = None) -> tuple[float, float]:
-    """Images a second in the first epoch, and the median of the later ones."""
-    ends = [start or time.perf_counter()]
-    for _ in range(1 + later):
-        for _ in loader:
-            pass
-        ends.append(time.perf_counter())
-    first, *others = count / np.diff(ends)
-    return first, median(others)
-
-
 def _stock(dataset: Any, **options: Any) -> float:
     few = Subset(dataset, range(PEER_IMAGES))
     loader = DataLoader(few, BATCH_SIZE, shuffle=True, num_workers=WORKERS, persistent_workers=True, **options)
-    return _rates(loader, len(few), 1)[1]
+    return later_rate(loader, len(few), 3)
 
 
 def _ours(kind: Any, folder: Path, pipeline: Any) -> tuple[float, float, float]:
@@ -84,8 +74,8 @@ def _ours(kind: Any, folder: Path, pipeline: Any) -> tuple[float, float, float]:
         start = time.perf_counter()
         loader = kind(folder, **options).train_dataloader()
         listing, count = time.perf_counter() - start, len(loader.dataset)
-        first, later = _rates(loader, count, 3)
-    return first, later, count / (listing + count / first)
+        first, *later = (rate(loader) for _ in range(6))
+    return first, median(later), count / (listing + count / first)
 
 
 def _row(name: str, ours: float, peer: str, theirs: float, target: float | None, less: bool = False) -> list[str]:

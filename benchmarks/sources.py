@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,14 +19,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
-
 from benchmarks.data import list_photos
+from benchmarks.epochs import rate
 from benchmarks.report import table
 
 BATCH, WORKERS, LATENCY, SHARDS = 64, 2, 0.03, 8
-# More than a batch of photos takes once decoded, and more batches than are under way at once.
-BATCH_BYTES, AHEAD = 48 << 20, 8
 # Each row's source and peer, and the targets for the first epoch and for later ones.
 ROWS = {
     "huggingface": ("Hugging Face Dataset", "torch-huggingface", 2, 20),
@@ -116,39 +112,17 @@ def _images_first(rows: list[dict[str, Any]]) -> Any:
     return default_collate([(row["image"], row["label"]) for row in rows])
 
 
-def speed(batches: Iterable[Any]) -> float:
-    start = time.perf_counter()
-    return sum(len(images) for images, _ in batches) / (time.perf_counter() - start)
-
-
-def in_warm_memory(batches: Any) -> Iterator[Any]:
-    """The same batches, with memory freed just ahead of the pixel cache's need for it.
-
-    A virtual machine may hand memory back once it has been free for two seconds, and is slow to get it again. Left to
-    chance, that cost falls on whichever source's epoch lasts longer than that.
-    """
-    held = [np.ones(BATCH_BYTES, np.uint8) for _ in range(len(batches) + AHEAD)]
-    del held[:AHEAD]
-
-    def releasing() -> Iterator[Any]:
-        for batch in batches:
-            held.pop()
-            yield batch
-
-    return releasing()
-
-
 def measure(names: Iterable[str], make: Callable[[str], Any], repeats: int) -> dict[str, list[tuple[float, float]]]:
     """Each loader's images a second in the first epoch and in later ones, for each turn."""
     found: dict[str, list[tuple[float, float]]] = {}
     for name in names:
         next(iter(batches := make(name)))
         # torch keeps no pixels, so all its epochs are alike.
-        found[name] = [(speed(batches),) * 2] * repeats if name.startswith("torch") else []
+        found[name] = [(rate(batches),) * 2] * repeats if name.startswith("torch") else []
     for name in [name for name in found if not found[name]] * repeats:
         batches = make(name)
         gc.collect()
-        found[name].append((speed(in_warm_memory(batches)), median(speed(batches) for _ in range(3))))
+        found[name].append((rate(batches), median(rate(batches) for _ in range(3))))
     return found
 
 
