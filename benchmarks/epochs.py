@@ -29,6 +29,6 @@ def later_rate(loader: Iterable[Any], count: int, epochs: int) -> float:
 
 
 def in_turns(ours: Callable[[], float], theirs: Callable[[], float], turns: int) -> tuple[float, float, float]:
-    """The medians of two speeds that are measured in turn, and of each turn's ratio, which a machine's drift moves less."""
+    """The medians of two speeds that are measured in turn, and of each turn's ratio, which drifts less."""
     first, second = zip(*((ours(), theirs()) for _ in range(turns)), strict=True)
     return median(first), median(second), median(map(truediv, first, second))

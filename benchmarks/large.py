@@ -65,10 +65,10 @@ class Bench:
     scale: float
     options: dict[str, Any]
 
-    def repeated(self, source: str, count: int) -> tuple[Path, int]:
+    def repeated(self, source: str | Path, count: int) -> tuple[Path, int]:
         """A folder of links, which repeats the photos below `source`. No loader can tell that they repeat."""
         count, photos = round(count * self.scale), [path.resolve() for path in list_photos(self.data / source)]
-        folder = self.scratch / f"{source}-{count}"
+        folder = self.scratch / f"{Path(source).name}-{count}"
         for number in range(0 if folder.exists() else count):
             if number < 10:
                 (folder / "train" / str(number)).mkdir(parents=True)
@@ -110,7 +110,7 @@ class Bench:
     def first_epochs(self) -> Iterator[Row]:
         sources = Sources(self.data, self.data / "photos", self.scratch)
         yield from _beside_dali("Crop", sources.stage("photos", None), CROP, 1.3)
-        folder = sources.stage("12mp", 64)
+        folder, _ = self.repeated(sources.stage("12mp", 64) / "train", 256)
         yield from _beside_dali("12 megapixels, crop", folder, replace(CROP, batch_size=8), 1.3)
         yield from _beside_dali("12 megapixels, evaluation", folder, replace(EVALUATE, batch_size=8), 2)
 
