@@ -103,7 +103,8 @@ class WithMask(Joint):
             return target
         mask = target.numpy() if isinstance(target, Tensor) else np.asarray(target)
         if mask.shape != size:
-            raise TargetError(f"The transforms give an image of {size} and a mask of {mask.shape}: move both together.")
+            advice = "move both together" if mask.ndim == 2 else "add axes to masks in batch_transform, or in the model"
+            raise TargetError(f"The transforms give an image of {size} and a mask of {mask.shape}: {advice}.")
         flat = mask.reshape(-1)
         for value in np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist():
             if not self.allows(value):
