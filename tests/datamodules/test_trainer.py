@@ -2,6 +2,7 @@
 
 import multiprocessing
 import operator
+import pickle
 import re
 import runpy
 import sys
@@ -11,6 +12,7 @@ import lightning.pytorch
 import pytest
 import pytorch_lightning as pl
 import torch
+from lightning_fabric import Fabric
 from pytorch_lightning.callbacks import BasePredictionWriter
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.tuner import Tuner
@@ -185,6 +187,23 @@ def test_a_change_in_lightnings_private_state_stops_the_run_at_its_start(name):
     with pytest.raises(RuntimeError, match="has changed private state"):
         driver.test(model, tensors())
     assert not model.seen
+
+
+def test_a_change_in_lightnings_launcher_stops_the_run_at_its_start(monkeypatch):
+    launcher = "pytorch_lightning.strategies.launchers.multiprocessing._MultiProcessingLauncher"
+    monkeypatch.setattr(f"{launcher}.launch", lambda self, function, *args, trainer=None: None)
+    with pytest.raises(RuntimeError, match="the start of new processes"):
+        trainer().test(Recorder(), tensors())
+
+
+def test_a_module_can_be_pickled_by_fabrics_launcher(monkeypatch):
+    def start(function, args, **_):
+        raise InterruptedError(len(pickle.loads(pickle.dumps(args[1][-1])).train_dataloader().dataset))
+
+    monkeypatch.setattr("torch.multiprocessing.start_processes", start)
+    monkeypatch.setenv("MASTER_PORT", "0")
+    with pytest.raises(InterruptedError, match="18"):
+        Fabric(accelerator="cpu", strategy="ddp_fork", devices=2).launch(lambda *_: None, tensors(18, val_split=0))
 
 
 def test_a_stop_iteration_in_a_transform_does_not_end_the_epoch_silently():

@@ -9,6 +9,7 @@ from typing import Any
 from feedhorn.datamodules.lightning.base_class import package_of
 
 _FETCHERS, _LAUNCHER = "loops.fetchers", "strategies.launchers.multiprocessing"
+_LAUNCH = "trainer", "return_queue", "args"
 
 
 def check(trainer: Any, module: Any) -> None:
@@ -17,6 +18,10 @@ def check(trainer: Any, module: Any) -> None:
 
     def logged() -> Any:
         return import_module(f"{package.__name__}.trainer.connectors.logger_connector.result")._ResultMetric
+
+    def launcher_has(method: str, *names: str) -> object:
+        code = getattr(import_module(f"{package.__name__}.{_LAUNCHER}")._MultiProcessingLauncher, method).__code__
+        return [code.co_varnames.index(name) for name in names]
 
     probes: dict[str, Callable[[], object]] = {
         "the validation loop's source": lambda: trainer.fit_loop.epoch_loop.val_loop._data_source.instance,
@@ -27,6 +32,8 @@ def check(trainer: Any, module: Any) -> None:
         "the switch for logging hyperparameters": lambda: module._log_hyperparams,
         "the fit loop's counts": lambda: settle(_counts(trainer.fit_loop)),
         "the loop that fetches batches": lambda: import_module(f"{package.__name__}.{_FETCHERS}"),
+        "the start of new processes": lambda: launcher_has("launch", *_LAUNCH),
+        "the call in a new process": lambda: launcher_has("_wrapping_function", "process_idx"),
     }
     for name, probe in probes.items():
         try:
@@ -95,7 +102,9 @@ def is_launched() -> bool:
 def launch() -> tuple[Any, object, tuple[Any, ...]] | None:
     """While they are being started: the Trainer, an object that is this call's alone, and the call's arguments."""
     found = frame.f_locals if (frame := _caller_in(_LAUNCHER)) else {}
-    return (found["trainer"], found["return_queue"], found["args"]) if "process_args" in found else None
+    trainer, call, arguments = (found.get(name) for name in _LAUNCH)
+    # Fabric's launcher has no Trainer, and a process that was started may fork workers.
+    return (trainer, call, arguments) if trainer and call and arguments and not is_launched() else None
 
 
 def settle(loop: dict[str, Any]) -> tuple[int, int]:

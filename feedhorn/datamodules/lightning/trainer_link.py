@@ -55,7 +55,7 @@ def _call_number(module: "VisionDataModule", task: str) -> int:
 
 def note_launch() -> None:
     """Count a call whose processes are being started. They end with it, and no hook runs in this one."""
-    if (launch := private_state.launch()) and launch[0] and launch[1] not in _launches:
+    if (launch := private_state.launch()) and launch[1] not in _launches:
         trainer, call, arguments = launch
         _launches.add(call)
         modules: list[Any] = [one for one in arguments if isinstance(one, DataModule) and hasattr(one, "_calls")]
