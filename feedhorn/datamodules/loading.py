@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -19,7 +20,8 @@ from feedhorn.engine.loader.order import EpochOrder
 from feedhorn.engine.loader.progress import Progress
 from feedhorn.engine.loader.split_loader import Role, SplitLoader
 from feedhorn.engine.loader.work_units import OnError
-from feedhorn.transforms.preprocessor import DataPreprocessor, map_images
+from feedhorn.engine.pipeline.held_pipelines import held_pipelines
+from feedhorn.transforms.preprocessor import DataPreprocessor, check_floats, map_images
 
 if TYPE_CHECKING:
     from feedhorn.datamodules.vision_datamodule import VisionDataModule
@@ -59,8 +61,13 @@ class _Normalizing:
 
     preprocessor: DataPreprocessor
     progress: Progress
+    in_doubt: bool  # Whether the dataset has no pipeline to show that its images are not normalised.
 
     def __call__(self, batch: Any) -> Any:
+        if self.in_doubt:
+            advice = "The preprocessor would normalise this dataset's images again. Pass preprocessor=None."
+            map_images(batch, partial(check_floats, advice=advice))
+            self.in_doubt = False
         if isinstance(link := self.progress.driver, TrainerLink) and link.will_preprocess():
             return batch
         types: list[torch.dtype] = []
@@ -78,10 +85,8 @@ def make_loader(module: "VisionDataModule", dataset: Any, split: str, shuffle: b
     recipes = module._datasets.recipes_behind(dataset)
     if deferral := deferral_of(module):
         recipes.append(Recipes())
-        dataset, role.finish = (
-            unnormalized(dataset, deferral, recipes[-1]),
-            _Normalizing(deferral.preprocessor, progress),
-        )
+        dataset = unnormalized(dataset, deferral, recipes[-1])
+        role.finish = _Normalizing(deferral.preprocessor, progress, in_doubt=not any(held_pipelines(dataset)))
     role.before_pass = [found.refresh for found in recipes]
     if link:
         link.quieten_advice()

@@ -50,11 +50,9 @@ class DataPreprocessor(nn.Module):
         """Return NCHW `images` (uint8, or floats from 0 to 1) as new, normalised float32, on the device they are on."""
         if images.is_floating_point() and images.numel() and not self._floats_checked:
             # Once only, since looking at values waits for the device.
-            if ((images < -0.01) | (images > 1.01)).float().mean() > 0.2:
-                raise ValueError(
-                    f"Floats must run from 0 to 1, and these run from {images.min():.3g} to {images.max():.3g}. Floats "
-                    "that come from a datamodule's loader are normalised already: preprocess only its uint8 batches."
-                )
+            check_floats(
+                images, "Floats from a datamodule's loaders and datasets are normalised already: preprocess only uint8."
+            )
             self._floats_checked = True
         return self.scale(images)
 
@@ -96,6 +94,15 @@ class DataPreprocessor(nn.Module):
     def _move(self, value: Any) -> Any:
         # A copy towards the CPU has to be waited for; CUDA orders one towards the GPU by itself.
         return value.to(self.mean.device, non_blocking=self.mean.is_cuda) if isinstance(value, Tensor) else value
+
+
+def check_floats(images: Tensor, advice: str) -> Tensor:
+    """Refuse floats that are plainly not from 0 to 1."""
+    if images.is_floating_point() and ((images < -0.01) | (images > 1.01)).float().mean() > 0.2:
+        raise ValueError(
+            f"Floats must run from 0 to 1, and these run from {images.min():.3g} to {images.max():.3g}. {advice}"
+        )
+    return images
 
 
 def map_images(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:

@@ -247,3 +247,14 @@ def test_a_subclass_with_torchs_loader_is_normalised_once(photos):
     torch.testing.assert_close(
         found, list(ImageFolderDataModule(photos, image_size=8, normalize=True).val_dataloader())
     )
+
+
+def test_items_that_were_copied_out_of_a_dataset_are_not_normalised_again():
+    module = tensors(preprocessor=PREPROCESSOR)
+    module.setup()
+    images, labels = default_collate(list(module.dataset_val))
+    module.dataset_val = torch.utils.data.TensorDataset(images, labels)
+    with pytest.raises(ValueError, match="would normalise this dataset's images again"):
+        run(module, ["validate"])
+    module.dataset_val = torch.utils.data.TensorDataset(unit := images.sigmoid(), labels)
+    torch.testing.assert_close(run(module, ["validate"]).seen["val"][0][0], NORMALIZE(unit))
