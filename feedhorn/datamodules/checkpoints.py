@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -72,6 +72,8 @@ def _order_of(module: "VisionDataModule") -> str:
     sampler = module.sampler
     if sampler is None:
         return f"shuffle={bool(module.shuffle)}"
+    if isinstance(sampler, Mapping):
+        return f"sampler={dict(sorted((str(name), float(weight)) for name, weight in sampler.items()))}"
     return f"sampler={plain_arguments(module).get('sampler', type(sampler).__name__)!r}"
 
 
@@ -206,6 +208,17 @@ def check_step(module: "VisionDataModule", steps: int) -> None:
         )
 
 
+def check_coding(module: "VisionDataModule", state: dict[str, Any]) -> None:
+    saved = state.get("targets", {})
+    now = module._coding() if "files" in saved else {}
+    # Other files may well store the same classes under other values.
+    if module.strict_resume and now and saved["files"] == now["files"] and saved["values"] != now["values"]:
+        raise ValueError(
+            "The masks' values stand for other classes than they did when this model was trained. Restore "
+            "mask_values, classes and ignore_index, or accept the change with dm.strict_resume = False."
+        )
+
+
 def _trains(module: "VisionDataModule") -> bool:
     """Without training data there is no split to move. A machine that only evaluates may lack the files."""
     try:
@@ -214,15 +227,16 @@ def _trains(module: "VisionDataModule") -> bool:
         return False
 
 
-def _is_same_data(module: "VisionDataModule", state: dict[str, Any]) -> bool:
-    """Whether the module would have a checkpoint's split under the arguments that it was saved with."""
+def _training_split(module: "VisionDataModule", state: dict[str, Any]) -> Any:
+    """A checkpoint's training split, if the module's data gives it under the arguments that it was saved with."""
     twin = copy.copy(module)
     twin._datasets = module._datasets.copy()
     with suppress(ValueError):
         for name, value in state["split_arguments"].items():
             setattr(twin, name, value)
-        return _has_split(twin, state["splits"])
-    return False
+        if _has_split(twin, state["splits"]):
+            return twin._datasets.get("train")
+    return None
 
 
 @dataclass
@@ -243,14 +257,17 @@ class Loaded:
             return
         if module._fingerprints(saved) == saved or any(dataset is one for one in self._clean):
             return
-        if "trained_on" in self.state or self.train is not None:
-            if not (seen := known_again(self.state.get("trained_on") or sample_marks(self.train), dataset)):
+        train, marks = self.train, self.state.get("trained_on")
+        if marks is None and train is None and held_out:  # Format 1 has no record of single samples.
+            train = _training_split(module, self.state)
+        if marks is not None or train is not None:
+            if not (seen := known_again(sample_marks(train) if marks is None else marks, dataset)):
                 self._clean = [*self._clean[-2:], dataset]
                 return
             base, rows = unwrap(dataset)
             example = printable(path_of(base, int(rows[seen[0]])) or f"sample {seen[0]}")
             finding = f"holds samples that this model was trained on, such as {example}"
-        elif held_out and (self.same_folder or _is_same_data(module, self.state)):
+        elif held_out and self.same_folder:
             finding = "may hold samples that this model was trained on"
         else:
             return

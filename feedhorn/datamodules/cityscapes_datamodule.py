@@ -25,6 +25,7 @@ from feedhorn.engine.pipeline.scenes.joint import Joint
 from feedhorn.engine.pipeline.understanding import moves_pixels
 
 _LABELS = [label for label in Cityscapes.classes if label.id >= 0]
+_SIZE = 1024, 2048
 _EXPECTED = "Download leftImg8bit and gtFine (or gtCoarse) from cityscapes-dataset.com, and unzip both into data_dir."
 
 
@@ -70,7 +71,7 @@ class CityscapesDataModule(SegmentationDataModule):
         **kwargs: Any,
     ) -> None:
         loading = {"num_workers": num_workers, "batch_size": batch_size, "seed": seed, "shuffle": shuffle}
-        super().__init__(data_dir, **{"image_size": (1024, 2048), "normalize": True, **loading, **kwargs})
+        super().__init__(data_dir, **{"image_size": _SIZE, "normalize": True, **loading, **kwargs})
         self.pin_memory, self.drop_last = pin_memory, drop_last
         self.train_transforms, self.val_transforms, self.test_transforms = (
             train_transforms,
@@ -85,6 +86,12 @@ class CityscapesDataModule(SegmentationDataModule):
 
     def default_transforms(self) -> Transform:
         own = self._has_target_transforms() or overrides(self, "_default_transforms", CityscapesDataModule)
+        resized = tuple(np.broadcast_to(self.image_size, 2)) != _SIZE
+        if own and resized and not overrides(self, "_default_transforms", CityscapesDataModule):
+            raise ValueError(
+                "image_size would resize the masks, which have transforms of their own. Leave it out, and resize in "
+                "train_transforms, val_transforms and target_transforms."
+            )
         return self._default_transforms() if own else super().default_transforms()
 
     def _default_transforms(self) -> Transform:

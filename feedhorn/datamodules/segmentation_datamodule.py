@@ -100,21 +100,11 @@ class SegmentationDataModule(SceneDataModule):
         state = super().state_dict()
         return state | {"targets": {"ignore_index": self._pad_masks_with, **(self._coding() if self._scanned else {})}}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        saved, now = state_dict.get("targets", {}), self._coding()
-        # Other files may well store the same classes under other values.
-        if self.strict_resume and now and saved.get("files") == now["files"] and saved["values"] != now["values"]:
-            raise ValueError(
-                "The masks' values stand for other classes than they did when this checkpoint was saved. Restore "
-                "mask_values, classes and ignore_index, or accept the change with dm.strict_resume = False."
-            )
-        super().load_state_dict(state_dict)
-
     def _coding(self) -> dict[str, str]:
-        """Digests of the training files' names, and of the class that each stored value has."""
         if not isinstance(files := self._layout.train, SegmentationFiles):
             return {}
-        values = sha256(repr(sorted(files.coding.labels.items())).encode())
+        changed = sorted((value, label) for value, label in files.coding.labels.items() if value != label)
+        values = sha256(repr((changed, files.coding.ignore_index)).encode())
         return {"files": files.paths.digest().hex()[:16], "values": values.hexdigest()[:16]}
 
     def _pairs(self) -> Pairs:

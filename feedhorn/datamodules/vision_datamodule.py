@@ -181,7 +181,7 @@ class VisionDataModule(DataModule):
             cls.setup = tracked(cls.setup)  # type: ignore[method-assign]
 
     def __getstate__(self) -> dict[str, Any]:
-        trainer_link.note_launch()
+        trainer_link.note_launch()  # ddp_spawn pickles the module as it starts its processes.
         return vars(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -441,6 +441,7 @@ class VisionDataModule(DataModule):
         return checkpoints.state_of(self)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        checkpoints.check_coding(self, state_dict)
         if self._task in (None, "fit"):
             checkpoints.restore(self, state_dict)
         else:  # Lightning tells no callback of a checkpoint that holds the weights alone.
@@ -456,6 +457,10 @@ class VisionDataModule(DataModule):
         kind: type = type(self)
         names = argument_rules.names(kind)
         return {name: vars(self)[name] for name in names if name in vars(self)}
+
+    def _coding(self) -> dict[str, str]:
+        """For masks: digests of the training files' names, and of the class that each stored value has."""
+        return {}
 
     def _fingerprints(self, splits: Iterable[str]) -> dict[str, str]:
         return {split: fingerprint(self._datasets.ready(self, split)) for split in splits}

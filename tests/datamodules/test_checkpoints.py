@@ -245,7 +245,8 @@ def test_format_1_knows_a_copy_of_its_folder_under_another_seed(tmp_path):
     torch.save(torch.load(saved(ImageFolderDataModule(root))) | {"ImageFolderDataModule": state}, "old.ckpt")
     copy = shutil.copytree(root, tmp_path / "copy")
     assert evaluate(ImageFolderDataModule(copy), "old.ckpt", "validate").seen["val"]
-    with pytest.raises(ValueError, match="may hold samples"):
+    assert evaluate(ImageFolderDataModule(root, val_split=0.1), "old.ckpt", "validate").seen["val"]
+    with pytest.raises(ValueError, match="was trained on, such as"):
         evaluate(ImageFolderDataModule(copy, seed=1), "old.ckpt", "validate")
 
 
@@ -279,3 +280,9 @@ def test_another_order_is_refused_in_mid_epoch(change):
     fit(tensors(batch_size=4), callbacks=[Saver()])
     with pytest.raises(ValueError, match=r"and shuffle=True, which are now .* skip or repeat"):
         fit(tensors(batch_size=4, **change), checkpoint="on_train_batch_end-2.ckpt")
+
+
+def test_the_same_weights_in_another_spelling_are_the_same_order():
+    whole = fit(tensors(batch_size=4, sampler={0: 3, 1: 1}), callbacks=[Saver()])
+    rest = fit(tensors(batch_size=4, sampler={1: 1.0, 0: 3.0}), checkpoint="on_train_batch_end-2.ckpt")
+    assert rest.ids("train") == whole.ids("train")[8:]

@@ -49,6 +49,13 @@ def test_cityscapes_target_transforms_run_as_written(root):
     assert_same(samples(dm.val_dataloader()), as_torchvision(root, dm._default_transforms(), T.PILToTensor()))
 
 
+def test_cityscapes_image_size_is_not_ignored_beside_target_transforms(root):
+    with pytest.raises(ValueError, match="image_size would resize the masks"):
+        CityscapesDataModule(
+            root, "fine", "semantic", image_size=16, target_transforms=T.PILToTensor()
+        ).val_dataloader()
+
+
 def test_a_cityscapes_subclass_builds_on_both_defaults(root):
     class Half(CityscapesDataModule):
         def _default_transforms(self):

@@ -303,9 +303,20 @@ def test_a_checkpoint_is_refused_under_other_mask_values(masks_dir, tmp_path):
         return SegmentationDataModule(masks_dir, image_size=32, mask_values={0: 0, 1: 1, 2: 1, 3: last})
 
     trainer = pl.Trainer(max_steps=1, enable_checkpointing=False, **QUIET)
-    trainer.fit(Recorder(), make(1))
+    trainer.fit(model := Recorder(), make(1))
+    with pytest.raises(ValueError, match="Restore mask_values"):
+        pl.Trainer(**QUIET).validate(model, make(0))
     trainer.save_checkpoint(path := tmp_path / "a.ckpt")
     trainer.validate(Recorder(), make(1), ckpt_path=path)
     for call in (trainer.fit, trainer.validate):
         with pytest.raises(ValueError, match="Restore mask_values"):
             call(Recorder(), make(0), ckpt_path=path)
+
+
+def test_a_checkpoint_is_allowed_under_mask_values_that_change_nothing(masks_dir, tmp_path):
+    trainer = pl.Trainer(max_steps=1, enable_checkpointing=False, **QUIET)
+    trainer.fit(Recorder(), SegmentationDataModule(masks_dir, image_size=32))
+    trainer.save_checkpoint(path := tmp_path / "a.ckpt")
+    spelt_out = SegmentationDataModule(masks_dir, image_size=32, mask_values=[0, 1, 2, 3])
+    pl.Trainer(max_steps=2, enable_checkpointing=False, **QUIET).fit(model := Recorder(), spelt_out, ckpt_path=path)
+    assert model.global_step == 2

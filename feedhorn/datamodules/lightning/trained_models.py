@@ -26,6 +26,7 @@ def _some_weights(model: Any) -> str:
 def note_fit(module: "VisionDataModule", model: Any) -> None:
     if (train := module._datasets.get("train")) is not None:
         state = checkpoints.split_state(module) | {"classes": module._saved_classes or own_classes(module)}
+        state["targets"] = module._coding() if getattr(module, "_scanned", None) else {}
         _fitted[model] = _some_weights(model), Loaded(state, same_folder=False, train=train)
 
 
@@ -33,6 +34,7 @@ def check_evaluation(module: "VisionDataModule", trainer: Any, split: str) -> No
     """Refuse a split that has moved onto the model's training samples, or that numbers its classes in another way."""
     if not module.strict_resume or module._datasets.get(split) is None or not (known := _training_of(trainer)):
         return
+    checkpoints.check_coding(module, known.state)
     known.check_unseen(module, split)
     saved, found = known.state.get("classes", []), next(iter(names_of(module._datasets.get(split))), [])
     if split != "predict" and not module._saved_classes and set(found) <= set(saved) and found != saved[: len(found)]:
