@@ -1,5 +1,6 @@
 """Running a user's code in torch's own worker processes."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -74,7 +75,13 @@ class _Work(Dataset[Collated]):
             self.maker, self.current_pass = self.maker.again(seed), this_pass
         if mailbox := self.mailboxes[number % len(self.mailboxes)]:
             mailbox.clear()
-        return self.maker.collated(job, mailbox)
+        if not gc.isenabled():
+            return self.maker.collated(job, mailbox)
+        gc.disable()  # It would search the samples again and again, just before they are freed.
+        try:
+            return self.maker.collated(job, mailbox)
+        finally:
+            gc.enable()
 
 
 def _start(worker: int) -> None:

@@ -54,14 +54,14 @@ class Filling:
         self._strip: Strip | None = None
         self._in_strip: list[Call] = []
 
-    def add(self, call: Call, small: Image.Image | None = None) -> None:
-        """A call's pixels are either in `given`, or those that the image `small` has now."""
+    def add(self, call: Call, small: Image.Image | None = None, like: Any = None) -> None:
+        """A call's pixels are either in `given`, or those that the image `small` has now, with its mode and size."""
         call.number = len(self.calls)
         self.calls.append(call)
         if small is not None:
-            if self._strip is None or self._strip.like != (small.mode, small.size):
+            if self._strip is None or self._strip.like != like:
                 self._cut_strip()
-                self._strip = Strip((small.mode, small.size))
+                self._strip = Strip(like)
             self._in_strip.append(call)
             if self._strip.add(small):
                 self._cut_strip()

@@ -39,7 +39,7 @@ from feedhorn.engine.stand_ins.strips import MOST_PIXELS
 _LARGE = 128 * 128
 # Watching slows every torch function a little, so it ends after this many samples in a row had no use for it.
 _PATIENCE = 4
-_pil_loader = folder.pil_loader
+_pil_loader, _initial_seed = folder.pil_loader, torch.default_generator.initial_seed
 
 
 def _kind_of(sample: object) -> Kind | None:
@@ -95,7 +95,7 @@ class Session:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Enter inside `user_code`."""
-        self._seed, load, before = torch.initial_seed(), self._load, folder.pil_loader
+        self._seed, load, before = _initial_seed(), self._load, folder.pil_loader
 
         def as_torchvision(path: Any) -> Image.Image:
             ours = deferred_decoding.get() is load
@@ -166,11 +166,11 @@ class Session:
     def _answer(self, written: Any, pipeline: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if (routine := self._routines.get(id(pipeline))) and len(arguments) == 1 and not keywords:
             (likeness, fitted, held, run, packed), sample = routine, arguments[0]
-            if held.is_current() and torch.initial_seed() == self._seed:
+            if held.is_current() and _initial_seed() == self._seed:
                 if type(sample) is Image.Image and (sample.mode, sample.size) == fitted:
                     # Small images of one size come so fast that each call between here and the result counts.
                     self._key += 1
-                    return self._put_off(held, Call(run.program, None, self._key, self._name), sample)
+                    return self._put_off(held, Call(run.program, None, self._key, self._name), sample, fitted)
                 if _likeness(sample) == likeness and self._may_wait(held, run, sample):
                     return self._put_off(held, self._call(run, sample, packed))
         self._routines.pop(id(pipeline), None)
@@ -180,7 +180,7 @@ class Session:
             alone = alone and self._is_unedited(held) and held.returns_only_the_image
         else:
             alone = len(arguments) == 1 and not keywords and not isinstance(arguments[0], tuple | list | dict)
-        steered = self._steered or torch.initial_seed() != self._seed
+        steered = self._steered or _initial_seed() != self._seed
         if not alone or steered or held in self._running or not self._is_unedited(held):
             return written(pipeline, *arguments, **keywords)
         self._running.add(held)
@@ -258,8 +258,8 @@ class Session:
             return Call(run.program, pixels_of(sample), self._key, self._name)
         return Call(run.program, file if file.held is None else pixels_of(file.held), self._key, file.path, packed)
 
-    def _put_off(self, held: Held, call: Call, small: Image.Image | None = None) -> Tensor:
-        self.filling.add(call, small)
+    def _put_off(self, held: Held, call: Call, small: Image.Image | None = None, like: Any = None) -> Tensor:
+        self.filling.add(call, small, like)
         result = placeholder(call.program)
         self._idle, self.watched[id(result)] = 0, (result, held, call)
         return result

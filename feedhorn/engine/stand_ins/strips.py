@@ -15,11 +15,13 @@ class Strip:
     def __init__(self, like: tuple[str, tuple[int, int]]) -> None:
         self.like, (mode, (self._width, self._height)) = like, like
         self._canvas, self._count = Image.new(mode, (self._width, self._height * _ROWS)), 0
+        self._paste = self._canvas.im.paste
 
     def add(self, image: Image.Image) -> bool:
         """Say whether the strip is now full."""
         top, self._count = self._count * self._height, self._count + 1
-        self._canvas.paste(image, (0, top, self._width, top + self._height))
+        # `Image.paste` would take three times as long, over checks that `like` has made.
+        self._paste(image.im, (0, top, self._width, top + self._height))
         return self._count == _ROWS
 
     def take(self) -> list[Pixels]:
