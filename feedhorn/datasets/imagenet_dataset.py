@@ -69,6 +69,6 @@ class UnlabeledImagenet(ImageFiles):
                 f"{num_classes=}, {num_imgs_per_class=} and {num_imgs_per_class_val_split=} leave {split!r} empty."
             )
         rows = rows[shuffled(len(rows))]
-        super().__init__(PathList.of([files.paths[row] for row in rows.tolist()]), labels[rows], classes)
+        super().__init__(PathList.of(files.paths.at(rows.tolist())), labels[rows], classes)
         self.transform, self.target_transform, self.loader = transform, target_transform, loader
         self.split, self.store = split, files.store

@@ -118,6 +118,15 @@ def write_voc(images, notes, found):
         save(notes / f"{scene.name}.xml", voc_text(scene))
 
 
+def write_voc_year(home):
+    """As the official archive has it, with one of its class names."""
+    for split, found in (("train", TRAIN), ("val", VAL)):
+        save(home / f"ImageSets/Main/{split}.txt", "\n".join(scene.name for scene in found))
+        for scene in found:
+            save(home / f"JPEGImages/{scene.name}.jpg", scene.pixels)
+            save(home / f"Annotations/{scene.name}.xml", voc_text(scene).replace("fox", "sofa"))
+
+
 def write_yolo(images, labels, found):
     write_images(images, found)
     for scene in found:

@@ -11,7 +11,7 @@ from torchvision import transforms as T
 from feedhorn.datamodules import CityscapesDataModule, KittiDataModule, VOCDetectionDataModule
 from feedhorn.datamodules.vocdetection_datamodule import CLASSES, Compose
 from feedhorn.datasets import KittiDataset
-from tests.scenes.helpers import TRAIN, VAL, assert_same, samples, save, voc_text, write_masks
+from tests.scenes.helpers import TRAIN, VAL, assert_same, samples, save, write_masks, write_voc_year
 from tests.scenes.test_modules import QUIET, Recorder
 from tests.scenes.test_named import LABEL_IDS
 
@@ -23,12 +23,9 @@ SMALL_MASK = T.Compose([T.Resize((48, 54), NEAREST), T.CenterCrop(40), T.ToTenso
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("named")
-    voc = root / "VOCdevkit/VOC2012"
+    write_voc_year(root / "VOCdevkit/VOC2012")
     for split, found in (("train", TRAIN), ("val", VAL)):
-        save(voc / f"ImageSets/Main/{split}.txt", "\n".join(scene.name for scene in found))
         for scene in found:
-            save(voc / f"JPEGImages/{scene.name}.jpg", scene.pixels)
-            save(voc / f"Annotations/{scene.name}.xml", voc_text(scene).replace("fox", "sofa"))
             save(root / f"leftImg8bit/{split}/ulm/{scene.name}_leftImg8bit.png", scene.pixels[:32, :36])
             save(root / f"gtFine/{split}/ulm/{scene.name}_gtFine_labelIds.png", LABEL_IDS[scene.mask[:32, :36]])
     write_masks(root / "training/image_2", root / "training/semantic", TRAIN, code=LABEL_IDS.__getitem__)

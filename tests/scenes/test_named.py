@@ -8,18 +8,13 @@ from torchvision.datasets.voc import DATASET_YEAR_DICT
 
 from feedhorn.datamodules import CityscapesDataModule, KittiDataModule, VOCDetectionDataModule
 from feedhorn.datasets import KittiDataset
-from tests.scenes.helpers import TRAIN, VAL, samples, save, voc_text, write_masks
+from tests.scenes.helpers import TRAIN, VAL, samples, save, write_masks, write_voc_year
 
 LABEL_IDS = np.array([0, 7, 24, 26], np.uint8)  # Unlabelled, road, person and car.
 
 
 def test_voc_is_fetched_to_where_torchvision_reads_it(tmp_path, monkeypatch):
-    home = tmp_path / "made/VOCdevkit/VOC2007"
-    for split, found in (("train", TRAIN), ("val", VAL)):
-        save(home / f"ImageSets/Main/{split}.txt", "\n".join(scene.name for scene in found))
-        for scene in found:
-            save(home / f"JPEGImages/{scene.name}.jpg", scene.pixels)
-            save(home / f"Annotations/{scene.name}.xml", voc_text(scene).replace("fox", "sofa"))
+    write_voc_year(home := tmp_path / "made/VOCdevkit/VOC2007")
     with tarfile.open(archive := tmp_path / "made/VOCtrainval_06-Nov-2007.tar", "w") as tar:
         tar.add(home.parent, "VOCdevkit")
     monkeypatch.setenv("FEEDHORN_MIRROR", str(archive.parent))

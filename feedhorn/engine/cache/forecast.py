@@ -94,7 +94,7 @@ def _sample(source: Files, rows: Ints, plan: Plan) -> tuple[Ints, bool]:
         return factors[-1]
 
     places = spread_rows(len(rows), _SAMPLE_FILES)
-    paths = [source.paths[row] for row in (rows if len(rows) <= _SAMPLE_FILES else rows[places]).tolist()]
+    paths = source.paths_at(rows if len(rows) <= _SAMPLE_FILES else rows[places])
     _ticket = source.store and source.store.preview(paths)
     shapes, decoded = [], 0
     for path in paths:

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import accumulate
 from pathlib import Path
 
+from feedhorn.datasets.stores.per_process import PerProcess
 from feedhorn.engine.cache.budgets import KEEP_FREE, Budget, free_space
 from feedhorn.engine.cache.memory import leading
 from feedhorn.engine.cache.pixel_file import PAGE, PixelFile
@@ -34,8 +35,7 @@ class Scratch:
         with tempfile.TemporaryFile(prefix="feedhorn-", dir=folder) as stream:
             self.file = PixelFile(os.dup(stream.fileno()), f"in {folder}")
         self._buffers = Buffers(spare=2)
-        self._pid, self._writers = os.getpid(), ThreadPoolExecutor(_MOST_WRITES, "pixel-cache")
-        self._writes: list[Future[None]] = []
+        self._writers, self._writes = PerProcess[ThreadPoolExecutor](), PerProcess[set[Future[None]]]()
         budget.add(self)
 
     @property
@@ -44,20 +44,13 @@ class Scratch:
 
     @property
     def busy(self) -> bool:
-        writes = self._own_writes()
-        return len(writes) >= _MOST_WRITES and sum(not write.done() for write in writes) >= _MOST_WRITES
+        return len(self._writes.get(set)) >= _MOST_WRITES
 
     def wait(self) -> None:
-        wait(self._own_writes())
-
-    def _own_writes(self) -> list[Future[None]]:
-        if self._pid != os.getpid():  # Threads do not survive a fork, so the parent's writes would never end here.
-            self._pid, self._writers, self._writes = os.getpid(), ThreadPoolExecutor(_MOST_WRITES, "pixel-cache"), []
-        return self._writes
+        wait(self._writes.get(set).copy())
 
     def reserve(self, sizes: list[int]) -> list[int]:
         """Offsets for the first of these images, as far as they fit. The caller holds the lock."""
-        self._writes = [write for write in self._own_writes() if not write.done()]
         lengths = leading([size + -size % PAGE for size in sizes], 0 if self._stopped[0] else self.budget.left)
         *offsets, end = accumulate(lengths, initial=PAGE + self.used)
         self._used[0] = end - PAGE
@@ -86,9 +79,12 @@ class Scratch:
                 written()
 
         try:
-            self._writes.append(self._writers.submit(finish, holds))
+            write = self._writers.get(lambda: ThreadPoolExecutor(_MOST_WRITES, "pixel-cache")).submit(finish, holds)
         except RuntimeError as error:
             self._stop(error)
+        else:
+            (unfinished := self._writes.get(set)).add(write)
+            write.add_done_callback(unfinished.discard)
 
     def _stop(self, error: Exception) -> None:
         if not self._stopped[0]:

@@ -30,6 +30,8 @@ _WARM_BYTES = 4 << 20
 SHARE_BYTES = 1 << 20
 
 Tiles = Callable[[Job, slice], Iterable[Images]]
+# The height and width of a program's results, if they can be stacked, and their bytes.
+Measured = tuple[tuple[int, int] | None, int]
 
 
 class Piece(NamedTuple):
@@ -49,9 +51,17 @@ class _Resumed(NamedTuple):
     result: Any
 
 
-def finished(images: Images, program: Program, rng: Draws, memory: Memory | None, threads: Threads, ways: int) -> Any:
+def finished(
+    images: Images,
+    program: Program,
+    rng: Draws,
+    memory: Memory | None,
+    threads: Threads,
+    ways: int,
+    measured: Measured | None = None,
+) -> Any:
     """What a program returns, once its operations have run: a `Stack` where that can be, or else a list."""
-    shape, size = _measured(images, program)
+    shape, size = measured or _measured(images, program)
     if shape is None:
         return program.samples(images, rng)
     stack = Stack(images, shape, program.conversion, None if program.patches else memory, len(images))
@@ -61,8 +71,7 @@ def finished(images: Images, program: Program, rng: Draws, memory: Memory | None
     return PatchStack(stack, program.patches, memory) if program.patches else stack
 
 
-def _measured(images: Images, program: Program) -> tuple[tuple[int, int] | None, int]:
-    """The height and width of the program's results, if they can be stacked, and their bytes."""
+def _measured(images: Images, program: Program) -> Measured:
     shape, pixels = images.extent
     return shape if program.form.is_tensor else None, pixels * program.channels * (4 if program.form.is_float else 1)
 
@@ -209,10 +218,11 @@ class Renderer:
                 job.cost += size
                 # Owning them lets go of the decoded files. A draft has none, and is best resized where it is mixed.
                 return Unwritten(images if job.draft else images.own(), shape, program.conversion, self.memory)
-            if not self.threads.number and size * job.bounds[1] <= _WARM_BYTES * len(images):
+            if not self.threads.number:
                 # Written as they are handed over, small batches go to memory that is still warm.
                 longest = max(map(operator.sub, job.bounds[1:], job.bounds))
                 if batches := _WARM_BYTES * len(images) // (size * longest):
                     return Stack(images, shape, program.conversion, self.memory, batches * longest)
         job.cost += size
-        return finished(images, program, self._draws(job, slots, number, "erase"), self.memory, self.threads, ways)
+        rng = self._draws(job, slots, number, "erase")
+        return finished(images, program, rng, self.memory, self.threads, ways, (shape, size))
