@@ -65,9 +65,11 @@ class DiskStore(Store):
         return True
 
     def _read(self, path: Path) -> None:
-        number, position = self._read_to.get(path, (len(self.files) + 1, 0))
-        if number not in self.files:
-            self.files[number] = PixelFile(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), str(path))
+        if path not in self._read_to:
+            file = PixelFile(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), str(path))
+            self._read_to[path] = len(self._read_to) + 1, 0
+            self.files.add(len(self._read_to), file)
+        number, position = self._read_to[path]
         end = position
         for key, stored in entries_in(self.files[number], position):
             if stored.size == stored.height * stored.width * self.source.channels > 0:

@@ -25,7 +25,7 @@ class Memory:
 
     def __init__(self, budget: Budget, forks: bool) -> None:
         self.budget, self._used = budget, zeros((1,), forks)
-        self.file = PixelFile(os.dup(memory_file(self)), "in memory", direct=False) if forks else None
+        self.file = PixelFile(os.dup(memory_file(self)), "in memory") if forks else None
         self._blocks: list[NDArray[np.uint8]] = []
         budget.add(self)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedhorn.datasets.jpeg import Reduction
 from feedhorn.engine.cache.growing_paths import GrowingPaths
-from feedhorn.engine.cache.pixel_file import PixelFile
+from feedhorn.engine.cache.pixel_file import PixelFiles
 from feedhorn.engine.cache.sharing import ForkLock, zeros
 from feedhorn.engine.cache.stamps import stamps_of
 from feedhorn.engine.cpu.kernels.table import Ints
@@ -19,7 +19,7 @@ POSITION = 0  # An address, or an offset in a file. 0 where there are no pixels.
 HEIGHT = 1
 WIDTH = 2
 PLANAR = 3  # 1 once the plan's cacheable steps are applied. Otherwise the pixels are interleaved, as decoded.
-FILE = 4  # 0 for an address, or a key of `Store.files`.
+FILE = 4  # 0 for an address, or a number in `Store.files`.
 SCALE = 5  # For a photo so large that its pixels depend on the pipeline, `scale_of` its reduction. Otherwise 0.
 STAMP = slice(6, 9)
 CHECKED = 9  # The round of checks in which the stamp was taken.
@@ -45,7 +45,7 @@ class Store(ABC):
 
     def __init__(self, source: Files, forks: bool) -> None:
         self.source, self.forks, self._owner = source, forks, os.getpid()
-        self.files: dict[int, PixelFile] = {}
+        self.files = PixelFiles()
         paths = source.paths
         self._table = zeros((paths.capacity if isinstance(paths, GrowingPaths) else len(paths), COLUMNS), forks)
         # The round of checks, the entries that can serve no more, and the files that have been asked for.

@@ -103,12 +103,12 @@ class TemporaryStore(Store):
         self.memory, self.scratch, self._pace = Memory(memory, forks), None, Pace(forks)
         self._local_ranks, self._count, self._scale = local_ranks, 0, 0
         if self.memory.file:
-            self.files[_MEMORY_FILE] = self.memory.file
+            self.files.add(_MEMORY_FILE, self.memory.file, direct=False, on_disk=False)
         try:
             if scratch:
                 self.scratch = Scratch(*scratch, forks)
-                self.files[_SCRATCH_FILE] = self.scratch.file
-                self.scratch.file.timed = self._pace.read
+                self.files.add(_SCRATCH_FILE, self.scratch.file)
+                self.files.timed = self._pace.read
         except OSError as error:
             log.warning("The pixel cache has no scratch file, and stays in memory: %s.", printable(error))
 
@@ -128,7 +128,7 @@ class TemporaryStore(Store):
             self.scratch.wait()
             # The system's cache costs processor time, which only a slow disk repays.
             fits = self.scratch.used <= memory_share(self._local_ranks) // 2
-            self.scratch.file.direct = not (fits and self._pace.disk_was_slow)
+            self.files.add(_SCRATCH_FILE, self.scratch.file, direct=not (fits and self._pace.disk_was_slow))
             if free_space(self.scratch.folder) < KEEP_FREE // 2:
                 return False  # Something else has filled the disk, and needs the room more.
         if self._scale != scale_of(reduction):

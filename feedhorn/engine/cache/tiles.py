@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from feedhorn.datasets.jpeg import Reduction
 from feedhorn.engine.cache.decoding import Decoder, files_at
 from feedhorn.engine.cache.pixel_cache import PixelCache
-from feedhorn.engine.cache.pixel_file import fetch
 from feedhorn.engine.cache.reduction import reduction_for
 from feedhorn.engine.cache.store import COLUMNS, FILE, HEIGHT, PLANAR, POSITION, SCALE, WIDTH, Store, sizes_of
 from feedhorn.engine.cpu.buffers import Buffers
@@ -197,7 +196,7 @@ class _FileTiles(Tiles):
         job.cost += int(entries[:, HEIGHT] @ entries[:, WIDTH]) * channels
         images = Images.of_entries(entries, slots, channels, (store, decoded), self.buffers)
         if store is not None and np.count_nonzero(entries[:, FILE]):
-            images.fetch = partial(fetch, store.files, self.buffers)
+            images.unread = store.files
             if np.count_nonzero(moving := entries[:, FILE] == store.wants_moved()):
                 read = entries[moving]
                 read[:, POSITION], read[:, FILE] = readable_table(images)[moving, ADDRESS], 0

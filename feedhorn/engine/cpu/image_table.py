@@ -1,7 +1,7 @@
 """A batch on its way through the kernels: a table of views, and the memory that they point into."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import PIL
@@ -43,6 +43,16 @@ class GeometryError(ValueError):
     slot = 0
 
 
+class Unread(Protocol):
+    """The files that some of a table's pixels are still in."""
+
+    def fetch(self, table: Ints, channels: int, buffers: Buffers) -> object:
+        """Read them, rewrite their rows, and return the memory that they are in."""
+
+    def stream(self, kernel: Callable[..., Any], buffers: Buffers, *arguments: Any) -> bool:
+        """Call a kernel that reads them by itself, and say whether it has done its work."""
+
+
 class _Resize(NamedTuple):
     """A resize that waits for crops and flips, so that only the pixels that are kept get computed, in their order."""
 
@@ -55,8 +65,7 @@ class Images:
 
     # What lies on the images. It is told once of each crop, flip, transpose, resize, pad and warp.
     overlay: Overlay | None = None
-    # Where some pixels are still in files: it reads them, rewrites their rows, and returns the memory that they are in.
-    fetch: Callable[[Ints, int], object] | None = None
+    unread: Unread | None = None
 
     def __init__(self, table: Ints, channels: int, holds: Any, buffers: Buffers) -> None:
         self._table = table
@@ -78,7 +87,7 @@ class Images:
     def of_entries(cls, entries: Ints, slots: Ints, channels: int, holds: Any, buffers: Buffers) -> "Images":
         """Contiguous images, each given as its address, height, width, and 1 if it is planar or 0 if interleaved.
 
-        A fifth column, where it is not 0, is the number of a file, in which the address is an offset: see `fetch`.
+        A fifth column, where it is not 0, is the number of a file, in which the address is an offset: see `unread`.
         """
         return cls(table_of(entries, slots, channels), channels, holds, buffers)
 
@@ -132,11 +141,16 @@ class Images:
     def table(self) -> Ints:
         """The table, with no work pending. Until it is asked for, crops narrow what is read and what is resized."""
         self._settle()
-        if self.fetch is not None:
-            table = self._table.copy()  # A read may fail.
-            self.holds = self.holds, self.fetch(table, self.channels)
-            self._table, self.fetch = table, None
+        if self.unread is not None:
+            self.fetch()
         return self._table
+
+    def fetch(self) -> None:
+        """Read the pixels that are still in files. A resize goes on waiting."""
+        if self.unread is not None:
+            table = self._table.copy()  # A read may fail.
+            self.holds = self.holds, self.unread.fetch(table, self.channels, self.buffers)
+            self._table, self.unread = table, None
 
     def _settle(self) -> None:
         if self._resize is not None:
@@ -160,7 +174,7 @@ class Images:
     def part(self, rows: Any) -> "Images":
         """As `select`, but each part does its own share of the work that is pending. Safe in threads."""
         part = Images(self._table[rows].copy(), self.channels, self.holds, self.buffers)
-        part.overlay, part.fetch = self.overlay, self.fetch
+        part.overlay, part.unread = self.overlay, self.unread
         if self._resize is not None:
             part._resize = _Resize(self._resize.method, self._resize.axes[rows].copy())
         return part
@@ -190,24 +204,23 @@ class Images:
         return Images(table, self.channels, memory, self.buffers)
 
     def become(self, other: "Images") -> None:
-        self._table, self.holds, self._resize, self.fetch = other._table, other.holds, None, other.fetch
+        self._table, self.holds, self._resize, self.unread = other._table, other.holds, None, other.unread
 
     def copy_into(self, target: "Images") -> None:
         move.convert(self, target, np.ones(self.channels, np.uint8), np.zeros(self.channels, np.uint8))
 
     @property
+    def is_settled(self) -> bool:
+        return self._resize is None and self.unread is None
+
+    @property
     def waits_for_bilinear(self) -> bool:
         return self._resize is not None and self._resize.method == resample.BILINEAR
 
-    def resize_with(self, work: Callable[..., bool], *arguments: Any) -> bool:
-        """Offer a waiting bilinear resize to a kernel of `resized_stack`, and say whether it has written its batch."""
-        if (pending := self._resize) is None or not self.waits_for_bilinear:
-            return False
-        self._resize = None
-        try:
-            return work(self, pending.axes, *arguments)
-        finally:
-            self._resize = pending
+    def before_resize(self) -> tuple["Images", Ints]:
+        """For the kernels of `resized_stack`: the images as they lie, in memory or in files, and the waiting axes."""
+        assert self._resize is not None
+        return Images(self._table.copy(), self.channels, self.holds, self.buffers), self._resize.axes
 
     def copy(self) -> "Images":
         result = self.blank(self.sizes)

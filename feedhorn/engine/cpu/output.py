@@ -15,7 +15,7 @@ from feedhorn.engine.cpu.buffers import address, memory_at
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels import move
 from feedhorn.engine.cpu.kernels.bounds import readable_table
-from feedhorn.engine.cpu.kernels.resized_stack import resize_and_stack
+from feedhorn.engine.cpu.kernels.resized_stack import read_resize_and_stack, resize_and_stack
 from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, OWNED, PLANE, ROW, STEP, WIDTH
 
 # Each channel's scale and offset, in the result's type.
@@ -30,58 +30,74 @@ def pinned(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return torch.empty(shape, dtype=dtype, pin_memory=True)
 
 
-def _resized(images: Images, conversion: Conversion, first: int, batch: NDArray[Any]) -> None:
-    part = images.part(slice(first, first + len(batch)))
-    if not part.resize_with(resize_and_stack, batch, *conversion):
-        move.stack.bind(part, *conversion)(0, batch)
+def _writer(images: Images, conversion: Conversion) -> Callable[[int, NDArray[Any]], object]:
+    """It writes the images from some number on into a batch. The kernels' arguments are checked here, once."""
+    if not images.waits_for_bilinear:
+        return move.stack.bind(images, *conversion)
+    unread, (source, axes) = images.unread, images.before_resize()
+    in_one_go = (resize_and_stack if unread is None else read_resize_and_stack).bind(source, axes, *conversion)
+    if unread is not None:
+        in_one_go = partial(unread.stream, in_one_go, images.buffers)
+
+    def write(first: int, batch: NDArray[Any]) -> None:
+        if not in_one_go(first, batch):
+            part = images.part(slice(first, first + len(batch)))
+            part.fetch()
+            (move.stack.bind(part, *conversion) if unread is None else _writer(part, conversion))(0, batch)
+
+    return write
+
+
+class Stacker:
+    """Writes any run of some images of one size, as (N, C, H, W). Safe in threads."""
+
+    def __init__(self, images: Images, size: tuple[int, int], conversion: Conversion, memory: Memory | None) -> None:
+        self._write, self._memory = _writer(images, conversion), memory
+        self.count, self._buffers = len(images), images.buffers
+        self._shape, self._dtype = (images.channels, *size), conversion[0].dtype
+        self.image_bytes = math.prod(self._shape) * self._dtype.itemsize
+
+    def __call__(self, first: int, count: int, share: Share | None) -> Any:
+        """A tensor where it was given `memory`, and otherwise an array."""
+        if self._memory:
+            result: Any = self._memory((count, *self._shape), getattr(torch, self._dtype.name))
+            batch = result.numpy()
+        else:
+            memory, _ = self._buffers.take(count * self.image_bytes)
+            result = batch = np.ndarray((count, *self._shape), self._dtype, memory)
+        if share is None:
+            self._write(first, batch)
+        else:
+            share(lambda part: self._write(first + part.start, batch[part]), count)
+        return result
 
 
 class Stack:
-    """Images of one size as (N, C, H, W) tensors. What has not been written is written as it is asked for, in order."""
+    """Some rows of a stacker, as tensors. What has not been written is written as it is asked for, in order."""
 
-    def __init__(
-        self, images: Images, size: tuple[int, int], conversion: Conversion, memory: Memory | None, at_once: int
-    ) -> None:
-        self._convert: Callable[..., None] | None = (
-            partial(_resized, images, conversion) if images.waits_for_bilinear else move.stack.bind(images, *conversion)
-        )
-        self._slots, self._buffers, self._memory, self._at_once = images.slots, images.buffers, memory, at_once
-        self._shape, self._dtype = (images.channels, *size), conversion[0].dtype
-        self._image_bytes = math.prod(self._shape) * self._dtype.itemsize
-        self._start = self._stop = 0
+    def __init__(self, stacker: Stacker, rows: range | None = None, at_once: int = 0) -> None:
+        rows = range(stacker.count) if rows is None else rows
+        self._stacker: Stacker | None = stacker
+        self._end, self._at_once = rows.stop, at_once or len(rows)
+        self._start = self._stop = rows.start
         self._written: Any = None
 
     def __getitem__(self, rows: slice) -> Tensor:
         if rows.stop > self._stop:
             self.write(rows.start)
-        if self._memory and rows.stop - rows.start == len(self._written):
-            return self._written
-        part = self._written[rows.start - self._start : rows.stop - self._start]
+        whole = rows.stop - rows.start == self._stop - self._start
+        part = self._written if whole else self._written[rows.start - self._start : rows.stop - self._start]
         # An array's slice gets a storage of its own size, so it saves as itself.
-        return part if self._memory else torch.from_numpy(part)
+        return torch.from_numpy(part) if type(part) is np.ndarray else part
 
-    def write(self, start: int, share: Share | None = None) -> None:
-        """`share(work, count)` may call `work` for slices of the images side by side."""
-        convert, count = self._convert, min(self._at_once, len(self._slots) - start)
-        assert convert is not None, "Every image has been written."
-        self._start, self._stop, self._written = start, start + self._at_once, None
-        if self._memory:
-            self._written = self._memory((count, *self._shape), getattr(torch, self._dtype.name))
-            batch = self._written.numpy()
-        else:
-            memory, _ = self._buffers.take(count * self._image_bytes)
-            self._written = batch = np.ndarray((count, *self._shape), self._dtype, memory)
-        if share is None:
-            convert(start, batch)
-        else:
-            share(lambda part: convert(start + part.start, batch[part]), len(batch))
-        if self._stop >= len(self._slots):
-            self._convert = None
-
-    def written(self) -> Images:
-        """What the last `write` wrote, for steps that work on it in place."""
-        batch = self._written.numpy() if self._memory else self._written
-        return Images.of_batch(batch, self._slots[self._start : self._stop], self._buffers)
+    def write(self, start: int, share: Share | None = None) -> Any:
+        """`share(work, count)` may call `work` for slices of the images side by side. Return what was written."""
+        assert self._stacker is not None, "Every image has been written."
+        self._start, self._stop, self._written = start, min(start + self._at_once, self._end), None
+        self._written = self._stacker(start, self._stop - start, share)
+        if self._stop == self._end:
+            self._stacker = None
+        return self._written
 
 
 def converted(images: Images, scale: NDArray[Any], offset: NDArray[Any]) -> Images:

@@ -12,7 +12,7 @@ from feedhorn.engine.cpu.kernels import mixing
 from feedhorn.engine.cpu.kernels.mixing import Singles
 from feedhorn.engine.cpu.kernels.resized_stack import resize_and_mix
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.cpu.output import Conversion, Memory, Stack
+from feedhorn.engine.cpu.output import Conversion, Memory, Stack, Stacker
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Unwritten:
         return self.size[1] >= mixing.BLOCK
 
     def plain(self) -> Tensor:
-        return Stack(self.images, self.size, self.conversion, self.memory, len(self.images))[0 : len(self.images)]
+        return Stack(Stacker(self.images, self.size, self.conversion, self.memory))[0 : len(self.images)]
 
     def room(self) -> Tensor:
         shape = len(self.images), self.images.channels, *self.size
@@ -44,5 +44,6 @@ class Unwritten:
     def mix_into(self, batch: Singles, rings: Ints, boxes: Ints, weights: Singles) -> None:
         """The arguments are those of `mix_in_place`, with every image in a ring."""
         arguments = *self.conversion, batch, rings, boxes, weights
-        if not self.images.resize_with(resize_and_mix, *arguments):
+        self.images.fetch()
+        if not (self.images.waits_for_bilinear and resize_and_mix(*self.images.before_resize(), *arguments)):
             mixing.write_mixed(self.images.own(), *arguments)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torchvision import tv_tensors
 
 from feedhorn.engine.cache.tiles import tiles_for
 from feedhorn.engine.cpu.buffers import Buffers
-from feedhorn.engine.cpu.image_table import GeometryError, Images
+from feedhorn.engine.cpu.image_table import GeometryError
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.cpu.output import pinned
 from feedhorn.engine.cpu.unwritten import Unwritten
@@ -28,7 +28,7 @@ from feedhorn.engine.loader.scene_batches import collate_scenes, scene_renderer
 from feedhorn.engine.loader.seeded_code import SeededCode
 from feedhorn.engine.loader.shared_batches import Mailbox, Pooled
 from feedhorn.engine.loader.threads import Threads
-from feedhorn.engine.loader.work_units import Collated, Job
+from feedhorn.engine.loader.work_units import Collated, Draft, Job
 from feedhorn.engine.pipeline.rendering import Piece, Renderer, warm
 from feedhorn.engine.pipeline.scenes.rendering import SceneRenderer
 from feedhorn.engine.sources.arrays import Arrays
@@ -121,13 +121,13 @@ class BatchMaker:
         plan, plain = self.route.plan, type(self.source) is Files and not self.workers.processes
         return plain and plan is not None and plan.only_moves
 
-    def draft(self, job: Job, at_once: int, following: Job | None) -> Images | None:
+    def draft(self, job: Job, at_once: int, following: Job | None) -> Draft | None:
         """Draw the crops and flips of many cached batches in one go, since Python takes as long for one as for all."""
         with suppress(Exception):  # A real fault will come again, in its turn.
             if following and (check := self._tiles.checking(following)):
                 self.threads.start(check)
             if (images := self._tiles.at_hand(job, at_once)) is not None:
-                return next(self._render.lead(job, [images])).views[0]
+                return Draft(*self._render.draft(job, images), job.indices, self._targets(job.indices))
         return None
 
     @contextmanager
@@ -139,12 +139,14 @@ class BatchMaker:
 
     def prepare(self, job: Job, ways: int = 1) -> list[Part]:
         """Run a fully fused plan, on up to `ways` threads."""
+        if job.draft is not None and job.draft.stacker is not None:
+            stack = self._render.stacked(job, job.draft.stacker, job.drafted, ways)
+            return _parts(job, Made(job.draft.indices, [stack], job.draft.targets), job.drafted.start)
         with self._naming(job):
             present, views = self._render(job, self._tiles, ways)
         made, parts = self._made(job, present, views), list[Part]()
         if len(present) == len(job.indices):
-            spans, keys = map(slice, job.bounds, job.bounds[1:]), job.keys[job.bounds[:-1]].tolist()
-            return list(zip(repeat(made), spans, keys))
+            return _parts(job, made, 0)
         bounds = np.searchsorted(present, job.bounds).tolist()
         for single, (start, end) in zip(job.batches(), pairwise(bounds), strict=True):
             if start == end and self._must_fill(single):
@@ -154,9 +156,12 @@ class BatchMaker:
         return parts
 
     def _made(self, job: Job, present: Ints, views: list[Any]) -> Made:
-        assert self.source is not None and self.rows is not None
         indices = job.indices[present]
-        return Made(indices, views, self.source.targets.at(self.rows[indices]))
+        return Made(indices, views, self._targets(indices))
+
+    def _targets(self, indices: Ints) -> Targets:
+        assert self.source is not None and self.rows is not None
+        return self.source.targets.at(self.rows[indices])
 
     def _must_fill(self, job: Job) -> bool:
         # Lightning, the other ranks and a resumed run all count on a training step taking place.
@@ -253,6 +258,11 @@ class BatchMaker:
             with suppress(Exception):  # A real fault will come again, in its turn.
                 list(self._render.lead(few, self._tiles(few)))
             warm(self.route.plan, self.buffers)
+
+
+def _parts(job: Job, made: Made, first: int) -> list[Part]:
+    """The batches of a job that has left out no sample, and whose rows begin at `first`."""
+    return [(made, slice(first + start, first + end), job.keys.item(start)) for start, end in pairwise(job.bounds)]
 
 
 def _length(dataset: Any) -> int:

@@ -7,7 +7,6 @@ from itertools import chain, repeat
 from typing import Any
 
 from feedhorn.engine.cpu.buffers import Buffers
-from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.loader.batch_maker import BatchMaker
 from feedhorn.engine.loader.lone_batches import route_again
 from feedhorn.engine.loader.options import Options
@@ -15,7 +14,7 @@ from feedhorn.engine.loader.processes import Processes
 from feedhorn.engine.loader.route import Route
 from feedhorn.engine.loader.sharding import Shard
 from feedhorn.engine.loader.slow_code import SlowCodeWatch
-from feedhorn.engine.loader.work_units import Collated, Job, OnError, Order
+from feedhorn.engine.loader.work_units import Collated, Draft, Job, OnError, Order
 from feedhorn.engine.machine import memory_share
 
 # A job's Python overhead is the same at any size, so small batches are made several at a time: up to this many bytes,
@@ -160,7 +159,7 @@ class _Drafts:
 
     def __init__(self, order: Order, maker: BatchMaker) -> None:
         self._order, self._maker = order, maker
-        self._images: Images | None = None
+        self._draft: Draft | None = None
         self._used = self._count = self._cost = 0
 
     def supply(self, job: Job, first: int) -> bool:
@@ -170,13 +169,13 @@ class _Drafts:
             batches = (len(job.bounds) - 1) * max(_DRAFT_SAMPLES // count, 1)
             long, following = (self._order.job(start, batches, job.on_error) for start in (first, first + batches))
             assert long is not None
-            self._images = self._maker.draft(long, count, following)
+            self._draft = self._maker.draft(long, count, following)
             self._used, self._count, self._cost = 0, len(long.indices), long.cost
         self._used += count
-        if self._images is not None:
-            job.draft = self._images.part(slice(self._used - count, self._used))
+        if self._draft is not None:
+            job.draft, job.drafted = self._draft, range(self._used - count, self._used)
             job.cost = self._cost * count // self._count
-        return self._images is not None
+        return self._draft is not None
 
 
 def _timed(results: Iterator[Collated], maker: BatchMaker) -> Iterator[Collated]:

@@ -3,12 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
+from feedhorn.engine.cpu.output import Stacker
+from feedhorn.engine.sources.targets import Targets
 
 OnError = Literal["raise", "skip", "replace"]
+
+
+class Draft(NamedTuple):
+    """The images of several jobs after every operation, where those only wait to be carried out."""
+
+    images: Images
+    stacker: Stacker | None  # Where it alone can make the batches.
+    indices: Ints
+    targets: Targets
 
 
 @dataclass
@@ -22,7 +33,8 @@ class Job:
     bad: dict[str, str] = field(default_factory=dict)  # Path: cause.
     cost: int = 0  # The bytes read and written.
     ticket: object = None  # While this is held, a remote store fetches the job's files.
-    draft: Images | None = None  # Its images after every operation, where those only wait to be carried out.
+    draft: Draft | None = None
+    drafted: range = range(0)  # Its own rows in the draft.
 
     def batches(self) -> Iterator["Job"]:
         """A job for each batch, over the same indices and the same record of bad files."""

@@ -14,7 +14,7 @@ from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.draws import Draws, recurring_mix
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.table import Ints
-from feedhorn.engine.cpu.output import Memory, Stack
+from feedhorn.engine.cpu.output import Memory, Share, Stack, Stacker
 from feedhorn.engine.cpu.unwritten import Unwritten
 from feedhorn.engine.loader.threads import Task, Threads, results_of
 from feedhorn.engine.loader.work_units import Job
@@ -64,11 +64,15 @@ def finished(
     shape, size = measured or _measured(images, program)
     if shape is None:
         return program.samples(images, rng)
-    stack = Stack(images, shape, program.conversion, None if program.patches else memory, len(images))
-    stack.write(0, partial(threads.share, ways=min(ways, size // (4 * SHARE_BYTES))))
+    stack = Stack(Stacker(images, shape, program.conversion, None if program.patches else memory))
+    written = stack.write(0, _sharing(threads, ways, size))
     if program.erasures:
-        run(stack.written(), program.erasures, rng)
+        run(Images.of_batch(np.asarray(written), images.slots, images.buffers), program.erasures, rng)
     return PatchStack(stack, program.patches, memory) if program.patches else stack
+
+
+def _sharing(threads: Threads, ways: int, size: int) -> Share | None:
+    return partial(threads.share, ways=min(ways, size // (4 * SHARE_BYTES))) if ways > 1 else None
 
 
 def _measured(images: Images, program: Program) -> Measured:
@@ -109,11 +113,21 @@ class Renderer:
     def __call__(self, job: Job, tiles: Tiles, ways: int = 1) -> tuple[Ints, list[Any]]:
         """Run a plan that is fully fused, on up to `ways` threads."""
         if job.draft is not None:
-            slots = np.arange(len(job.indices))
-            return slots, [self._finish(job, slots, 0, job.draft, ways)]
+            slots, rows = np.arange(len(job.indices)), slice(job.drafted.start, job.drafted.stop)
+            return slots, [self._finish(job, slots, 0, job.draft.images.part(rows), ways)]
         parts = self.threads.share(lambda part: list(self.lead(job, tiles(job, part))), len(job.indices), ways)
         pieces = [piece for part in parts for piece in part]
         return self._gather(job, [piece.slots for piece in pieces], [piece.views for piece in pieces], ways)
+
+    def draft(self, job: Job, images: Images) -> tuple[Images, Stacker | None]:
+        """Run a plan that only moves pixels, for many jobs at once. A stacker, if any, is all that they need."""
+        images, program = next(self.lead(job, [images])).views[0], self.plan.views[0].program
+        shape, _ = _measured(images, program)
+        # Any other stacker would start by resizing or reading all of them.
+        lazy = images.waits_for_bilinear or images.is_settled
+        if shape and lazy and not (program.erasures or program.patches or self.leaves_unwritten):
+            return images, Stacker(images, shape, program.conversion, self.memory)
+        return images, None
 
     def lead(self, job: Job, tiles: Iterable[Images]) -> Iterator[Piece]:
         """Run the leading fused steps. No code of the user's runs."""
@@ -218,11 +232,18 @@ class Renderer:
                 job.cost += size
                 # Owning them lets go of the decoded files. A draft has none, and is best resized where it is mixed.
                 return Unwritten(images if job.draft else images.own(), shape, program.conversion, self.memory)
-            if not self.threads.number:
-                # Written as they are handed over, small batches go to memory that is still warm.
-                longest = max(map(operator.sub, job.bounds[1:], job.bounds))
-                if batches := _WARM_BYTES * len(images) // (size * longest):
-                    return Stack(images, shape, program.conversion, self.memory, batches * longest)
+            return self.stacked(job, Stacker(images, shape, program.conversion, self.memory), range(len(images)), ways)
         job.cost += size
         rng = self._draws(job, slots, number, "erase")
         return finished(images, program, rng, self.memory, self.threads, ways, (shape, size))
+
+    def stacked(self, job: Job, stacker: Stacker, rows: range, ways: int) -> Stack:
+        if not self.threads.number and stacker.image_bytes * job.bounds[1] <= _WARM_BYTES:
+            # Written as they are handed over, small batches go to memory that is still warm.
+            longest = max(map(operator.sub, job.bounds[1:], job.bounds))
+            if batches := _WARM_BYTES // (stacker.image_bytes * longest):
+                return Stack(stacker, rows, batches * longest)
+        job.cost += (size := stacker.image_bytes * len(rows))
+        stack = Stack(stacker, rows)
+        stack.write(rows.start, _sharing(self.threads, ways, size))
+        return stack

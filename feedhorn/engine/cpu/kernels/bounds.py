@@ -30,6 +30,7 @@ from feedhorn.engine.cpu.kernels.table import (
     Ints,
 )
 
+_IN_ANY_FILE = -(1 << 62)
 _FAULTS = (
     "",
     "reach outside their memory",
@@ -84,6 +85,11 @@ def reads(
     if overrun > SPARE_BYTES:
         raise TypeError(f"A kernel may overrun an image by {SPARE_BYTES} bytes, got {overrun}.")
     return _Images(PADDED if overrun else READABLE, planar, like, type_of, channels)
+
+
+def streams() -> _Images:
+    """Images of bytes that may still be in files. The kernel must touch a row only once `reading.place` has moved it."""
+    return _Images(_IN_ANY_FILE, False)
 
 
 def writes(

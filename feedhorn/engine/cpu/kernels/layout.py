@@ -34,34 +34,6 @@ def lay_out(table: Ints, sizes: Ints, channels: int, itemsize: int, start: int, 
         table[i, HIGH], table[i, OWNED], table[i, ACCESS] = min(end, start + size), 1, access
 
 
-@kernel(table=each(COLUMNS), nogil=False)
-def place_reads(table: Ints, channels: int, file: int, page: int, start: int, first: int, size: int) -> Ints:
-    """Point the rows whose pixels are in `file` at room for what they show, from byte `first` of `size` at `start` on.
-
-    Return the spans that `read_spans` must then read. Each is whole pages, in the file and in memory.
-    """
-    spans, count = np.empty((len(table), 4), np.int64), 0
-    for i in range(len(table)):
-        row = table[i]
-        if row[ACCESS] != -file:
-            continue
-        low = high = row[ADDRESS]
-        for reach in row[ROW] * (row[HEIGHT] - 1), row[STEP] * (row[WIDTH] - 1), row[PLANE] * (channels - 1):
-            low, high = low + min(reach, 0), high + max(reach, 0)
-        # A view that strays from its image is refused later, by the check before each kernel.
-        low = min(max(low, row[LOW]), row[HIGH])
-        high = min(max(high + 1, low), row[HIGH])
-        offset, first = low - low % page, first + -(start + first) % page
-        length = high - offset + (offset - high) % page
-        if first + length > size:
-            break  # The row stays in its file, so kernels refuse it.
-        shift = start + first - offset
-        row[ADDRESS], row[LOW], row[HIGH], row[ACCESS] = row[ADDRESS] + shift, low + shift, high + shift, READABLE
-        spans[count, 0], spans[count, 1], spans[count, 2], spans[count, 3] = first, offset, length, high - offset
-        first, count = first + length, count + 1
-    return spans[:count]
-
-
 @kernel(entries=each(None), slots=each(), nogil=False)
 def table_of(entries: Ints, slots: Ints, channels: int) -> Ints:
     """The table for `Images.of_entries`."""

@@ -6,16 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.kernels import resample
-from feedhorn.engine.cpu.kernels.bounds import each, kernel, per_channel, reads
+from feedhorn.engine.cpu.kernels.bounds import each, kernel, late, per_channel, reads, streams
 from feedhorn.engine.cpu.kernels.jit import helper, inlined
 from feedhorn.engine.cpu.kernels.lanes import fence
 from feedhorn.engine.cpu.kernels.mixing import MIXING, Singles, write_pair
 from feedhorn.engine.cpu.kernels.move import bytes_or_floats, stack_rows
+from feedhorn.engine.cpu.kernels.reading import READS, SHORT, TIME, Bytes, finish_reads, place, start_reads
 from feedhorn.engine.cpu.kernels.resample import BILINEAR, FULL, KEPT, LONGEST, SOURCE, START, _taps_fit
-from feedhorn.engine.cpu.kernels.table import ADDRESS, HEIGHT, PLANE, ROW, SPARE_BYTES, STEP, WIDTH, Ints
+from feedhorn.engine.cpu.kernels.table import ADDRESS, COLUMNS, HEIGHT, PLANE, ROW, SPARE_BYTES, STEP, WIDTH, Ints
 
 # Small images are resized several at a time, up to this many bytes.
 _GROUP_BYTES = 128 << 10
+_READ_TOGETHER = 16
+
+Values = NDArray[Any]
 
 # These are compiled once for both uses. The kernels here check what they pass, as `bounds` does for Python.
 _resize_taps, _filter_images = resample.resize_taps.compiled, resample.filter_images.compiled
@@ -60,28 +64,76 @@ def _resize(source: Ints, axes: Ints, target: Ints, channels: int) -> bool:
     return fits
 
 
-@kernel(
-    source=reads(planar=False),
-    axes=each(2, 5),
-    batch=each(None, None, None),
-    scale=per_channel(),
-    offset=per_channel(),
-    needs=bytes_or_floats,
-)
-def resize_and_stack(source: Ints, axes: Ints, batch: NDArray[Any], scale: NDArray[Any], offset: NDArray[Any]) -> bool:
-    """Do what `resize_taps`, `filter_images` and `stack` would. False means that those must be called instead."""
+@inlined
+def _write(source: Ints, axes: Ints, scale: Values, offset: Values, batch: Values, total: int) -> bool:
     count, channels, height, width = batch.shape
-    if channels != len(scale) or not _is_a_resize_to(axes, height, width):
-        return False
-    group = min(max(_GROUP_BYTES // (channels * height * width), 1), count)
+    group = max(min(_GROUP_BYTES // (channels * height * width), count), 1)
     resized, memory = _room(group, channels, height, width)
     for first in range(0, count, group):
         end = min(first + group, count)
         if not _resize(source[first:end], axes[first:end], resized[: end - first], channels):
             return False
-        stack_rows(resized[: end - first], scale, offset, batch[first:end], batch.size * batch.itemsize)
+        stack_rows(resized[: end - first], scale, offset, batch[first:end], total)
     memory[0] = 0
     return True
+
+
+@helper
+def _suit(axes: Ints, channels: int, batch: Values) -> bool:
+    count, planes, height, width = batch.shape
+    return count == len(axes) and planes == channels and _is_a_resize_to(axes, height, width)
+
+
+@helper
+def _rows(table: Ints, first: int, count: int) -> Ints:
+    """A copy. A bound table is read-only, and for that type the callees would be compiled again."""
+    rows = np.empty((count, COLUMNS), np.int64)
+    for i in range(count):
+        for column in range(COLUMNS):
+            rows[i, column] = table[first + i, column]
+    return rows
+
+
+_STACKING: dict[str, Any] = {"axes": each(2, 5), "scale": per_channel(), "offset": per_channel(), "batch": late()}
+
+
+@kernel(source=reads(planar=False), needs=bytes_or_floats, **_STACKING)
+def resize_and_stack(source: Ints, axes: Ints, scale: Values, offset: Values, first: int, batch: Values) -> bool:
+    """Do what `resize_taps`, `filter_images` and `stack` would. False means that those must be called instead."""
+    axes = axes[first : first + len(batch)]
+    if first < 0 or not _suit(axes, len(scale), batch):
+        return False
+    return _write(_rows(source, first, len(batch)), axes, scale, offset, batch, batch.size * batch.itemsize)
+
+
+@kernel(source=streams(), needs=bytes_or_floats, memory=late(), files=late(), **_STACKING)
+def read_resize_and_stack(
+    source: Ints,
+    axes: Ints,
+    scale: Values,
+    offset: Values,
+    first: int,
+    batch: Values,
+    memory: Bytes,
+    files: Ints,
+    queue: int,
+) -> tuple[bool, int, int]:
+    """`read_spans` and `resize_and_stack` in one. A few images are read into one half of `memory` while those in the
+    other half are resized."""
+    axes, tally = axes[first : first + len(batch)], np.zeros(TIME + 1, np.int64)
+    if first < 0 or not _suit(axes, len(scale), batch):
+        return False, 0, 0
+    rows, total = _rows(source, first, len(batch)), batch.size * batch.itemsize
+    room, other = memory[: len(memory) // 2], memory[len(memory) // 2 :]
+    written, read, well = 0, 0, True
+    while well and written < len(batch):
+        placed, spans = place(rows[read : read + _READ_TOGETHER], len(scale), files, room)
+        start_reads(spans, files, room, queue, tally)
+        well = _write(rows[written:read], axes[written:read], scale, offset, batch[written:read], total)
+        finish_reads(queue, tally)
+        written, read, room, other = read, read + placed, other, room
+        well &= tally[SHORT] == 0 and (placed > 0 or read == len(batch))
+    return well, tally[READS], tally[TIME]
 
 
 @kernel(source=reads(planar=False), axes=each(2, 5), **MIXING)

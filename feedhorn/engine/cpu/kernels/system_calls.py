@@ -7,13 +7,13 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from feedhorn.engine.cpu.kernels.bounds import KernelError, array, kernel
+from feedhorn.engine.cpu.kernels.bounds import array, kernel
 from feedhorn.engine.cpu.kernels.jit import helper
 from feedhorn.engine.cpu.kernels.table import Ints
 
 # Unlike `stat`, it fills the same structure on every processor.
 _statx = types.ExternalFunction("statx", types.int32(types.int32, types.intp, types.int32, types.uint32, types.intp))
-_pread = types.ExternalFunction("pread", types.intp(types.int32, types.intp, types.intp, types.int64))
+pread = types.ExternalFunction("pread", types.intp(types.int32, types.intp, types.intp, types.int64))
 _openat = types.ExternalFunction("openat", types.int32(types.int32, types.intp, types.int32, types.int32))
 _close = types.ExternalFunction("close", types.int32(types.int32))
 _READING = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
@@ -54,20 +54,6 @@ def file_status(names: NDArray[np.uint8], count: int) -> Ints:
     return result
 
 
-@kernel(memory=array(None), spans=array(None, 4))
-def read_spans(memory: NDArray[np.uint8], spans: Ints, descriptor: int) -> int:
-    """Read parts of a file into `memory`, and return how many were read before one fell short.
-
-    A span is its start in `memory`, its offset in the file, its length, and the least that will do.
-    """
-    for i in range(len(spans)):
-        if min(spans[i, 0], spans[i, 2]) < 0 or spans[i, 2] > len(memory) - spans[i, 0]:
-            raise KernelError("read_spans was stopped: its spans reach outside their memory.")
-        if _pread(descriptor, np.intp(memory.ctypes.data) + spans[i, 0], spans[i, 2], spans[i, 1]) < spans[i, 3]:
-            return i
-    return len(spans)
-
-
 @kernel(names=array(None), memory=array(None))
 def read_files(names: NDArray[np.uint8], count: int, memory: NDArray[np.uint8], enough: int) -> Ints:
     """Read up to `count` files one after another into `memory`, until it has `enough` bytes. Return where each ends.
@@ -80,7 +66,7 @@ def read_files(names: NDArray[np.uint8], count: int, memory: NDArray[np.uint8], 
         path = np.intp(names.ctypes.data) + start
         descriptor = _openat(_WORKING_DIRECTORY, path, _READING, 0) if end < len(names) else -1
         if descriptor >= 0:
-            used += max(_pread(descriptor, np.intp(memory.ctypes.data) + used, len(memory) - used, 0), 0)
+            used += max(pread(descriptor, np.intp(memory.ctypes.data) + used, len(memory) - used, 0), 0)
             _close(descriptor)
         ends[i] = used
         if used >= enough:
