@@ -6,6 +6,7 @@ import re
 import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,19 @@ class PathList(Sequence[str]):
         text, starts = self._text, self._starts
         return self._whole(b"".join([text[starts[row] : starts[row + 1]] for row in rows]))
 
+    def encoded(self) -> tuple[bytes, memoryview, np.ndarray] | None:
+        """Return the root's prefix, the text and each name's start in it, if the system spells the paths just so."""
+        if not self._is_native:
+            return None
+        return os.fsencode(self._prefix), memoryview(self._text).toreadonly(), np.frombuffer(self._starts, np.int64)
+
+    @cached_property
+    def _is_native(self) -> bool:
+        try:
+            return os.sep == "/" and (self._text.isascii() or os.fsencode(self._text.decode()) == self._text)
+        except UnicodeError:
+            return False
+
     def _whole(self, text: bytes | bytearray) -> list[str]:
         names = text.decode("utf-8", "surrogatepass").replace("/", os.sep).split("\0")
         return list(map(self._prefix.__add__, names[:-1]))
@@ -89,6 +103,10 @@ class PathList(Sequence[str]):
 
     def __repr__(self) -> str:
         return f"PathList({len(self)} files under {self.root!r})"
+
+
+def paths_at(paths: Sequence[str], rows: Iterable[int]) -> list[str]:
+    return paths.at(rows) if type(paths) is PathList else [paths[row] for row in rows]
 
 
 def composed(name: str) -> str:

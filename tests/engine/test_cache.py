@@ -84,7 +84,7 @@ def test_batches_are_identical_in_every_state(
 @linux
 def test_only_a_crops_rows_are_read(photos, monkeypatch):
     lengths, read = [], pixel_file.read_spans
-    monkeypatch.setattr(pixel_file, "read_spans", lambda *given: (lengths.extend(given[1][:, 2]), read(*given))[1])
+    monkeypatch.setattr(pixel_file, "read_spans", lambda *given: (lengths.extend(given[0][:, 2]), read(*given))[1])
     monkeypatch.setattr(temporary.Pace, "disk_was_slow", True)  # Or whole pages would be read.
     epochs(module(photos, "cropped and flipped", cache_memory=0), 2)
     assert sorted(lengths) == sorted(3 * (15 * (64 - number) + 16) for number in range(COUNT))
@@ -187,7 +187,7 @@ def test_stamps_are_those_of_stat(photos):
     shutil.copy(paths[0], paths[-1])
     os.utime(paths[0], ns=(1, -1_500_000_001))
     found = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths[:-2] + paths[-1:])]
-    assert list(map(tuple, stamps_of(paths).tolist())) == [*found[:-1], (-1, -1, -1), found[-1]]
+    assert list(map(tuple, stamps_of(paths, np.arange(len(paths))).tolist())) == [*found[:-1], (-1, -1, -1), found[-1]]
 
 
 @linux
@@ -278,7 +278,7 @@ def test_a_disk_that_is_slower_than_decoding_is_passed_over(photos, decodes):
     expected, dm = epochs(module(photos, cache=None), 2), module(photos, cache_memory=0)
     first = epochs(dm, 1)
     stores(dm)[0].scratch.wait()
-    stores(dm)[0].scratch.file.timed(2000, 1e6)
+    stores(dm)[0].files.timed(2000, 1e6)
     decodes.value = 0
     assert torch.equal(torch.cat([first, epochs(dm, 1)]), expected)
     assert decodes.value == COUNT

@@ -64,7 +64,7 @@ def disk_limit(folder: Path, asked: int | None, held: int = 0) -> int:
 
 
 def free_space(folder: Path) -> int:
-    return shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
+    return shutil.disk_usage(folder).free if os.path.exists(folder) else free_space(folder.parent)
 
 
 def scratch_folder() -> Path | None:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from feedhorn.datasets.storage import StrPath, absolute, cache_home
 from feedhorn.engine.cache.budgets import disk_limit
 from feedhorn.engine.cache.disk_format import FORMAT, key_of, names_in
@@ -44,7 +46,7 @@ def _dead_share(file: Path, sample: int | None) -> float:
         return 0
     if sample and len(names) > sample:
         names = [names[number * len(names) // sample] for number in range(sample)]
-    stamps = stamps_of([path for _, path in names]).tolist()
+    stamps = stamps_of([path for _, path in names], np.arange(len(names))).tolist()
     dead = sum(key != key_of(path, stamp).hex() for (key, path), stamp in zip(names, stamps, strict=True))
     return dead / max(len(names), 1)
 

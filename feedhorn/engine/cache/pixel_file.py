@@ -14,7 +14,8 @@ import numpy as np
 
 from feedhorn.engine.cache.read_queues import queues
 from feedhorn.engine.cpu.buffers import LARGE, Buffers
-from feedhorn.engine.cpu.kernels.reading import Bytes, place_reads, read_spans, unread_bytes
+from feedhorn.engine.cpu.kernels.reading import place_reads, read_spans, unread_bytes
+from feedhorn.engine.cpu.kernels.system_calls import Bytes
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.text import printable
 

@@ -5,8 +5,6 @@ import mmap
 import multiprocessing
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,13 +28,23 @@ class ForkLock:
         self._lock: Any = multiprocessing.get_context("fork").Lock() if forks else threading.Lock()
         self._stuck = False
 
-    @contextmanager
-    def held(self) -> Iterator[bool]:
-        """Yields whether the lock was got."""
-        got = self._lock.acquire(timeout=0 if self._stuck else _PATIENCE)
-        self._stuck = not got
-        try:
-            yield got
-        finally:
-            if got:
-                self._lock.release()
+    def held(self) -> "_Holding":
+        """A context, which gives whether the lock was got."""
+        return _Holding(self)
+
+
+class _Holding:
+    __slots__ = "_got", "_owner"
+
+    def __init__(self, owner: ForkLock) -> None:
+        self._owner = owner
+
+    def __enter__(self) -> bool:
+        owner = self._owner
+        self._got = bool(owner._lock.acquire(True, 0 if owner._stuck else _PATIENCE))
+        owner._stuck = not self._got
+        return self._got
+
+    def __exit__(self, *_: object) -> None:
+        if self._got:
+            self._owner._lock.release()

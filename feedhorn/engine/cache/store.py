@@ -100,7 +100,7 @@ class Store(ABC):
 
     def check(self, rows: Ints) -> None:
         # A stamp is taken before its file is read, so pixels are never older than their stamp says.
-        current, stamps = int(self._round[0]), stamps_of(self.source.paths_at(rows), self.source.store)
+        current, stamps = int(self._round[0]), stamps_of(self.source.paths, rows, self.source.store)
         with self._lock.held():
             edited = rows[(self._table[rows, STAMP] != stamps).any(axis=1)]
             self._dead += np.count_nonzero(self._table[edited, POSITION])

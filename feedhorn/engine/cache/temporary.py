@@ -127,8 +127,9 @@ class TemporaryStore(Store):
         if self.scratch and self.scratch.used and self._writable:
             self.scratch.wait()
             # The system's cache costs processor time, which only a slow disk repays.
-            fits = self.scratch.used <= memory_share(self._local_ranks) // 2
-            self.files.add(_SCRATCH_FILE, self.scratch.file, direct=not (fits and self._pace.disk_was_slow))
+            if self._pace.disk_was_slow:
+                fits = self.scratch.used <= memory_share(self._local_ranks) // 2
+                self.files.add(_SCRATCH_FILE, self.scratch.file, direct=not fits)
             if free_space(self.scratch.folder) < KEEP_FREE // 2:
                 return False  # Something else has filled the disk, and needs the room more.
         if self._scale != scale_of(reduction):

@@ -137,7 +137,7 @@ class _FileTiles(Tiles):
 
     def checking(self, job: Job) -> Callable[[], None] | None:
         rows = self._rows_of(job.indices)
-        if self.store is None or not self.store.holds(rows) or not len(due := self.store.due(rows)):
+        if self.store is None or not len(due := self.store.due(rows)):
             return None
         return partial(self.store.check, due)
 

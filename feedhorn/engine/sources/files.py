@@ -13,6 +13,7 @@ from torchvision.datasets.folder import default_loader, pil_loader
 from feedhorn.datasets import ImageFiles, PathList, load_array
 from feedhorn.datasets.decode import reading
 from feedhorn.datasets.jpeg import Plain, Room, Shrink, load_unturned
+from feedhorn.datasets.paths import paths_at
 from feedhorn.datasets.stores.protocol import ByteStore
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.protocol import NoSource
@@ -38,8 +39,7 @@ class Files:
         return len(self.paths)
 
     def paths_at(self, rows: Ints) -> list[str]:
-        paths = self.paths
-        return paths.at(rows.tolist()) if type(paths) is PathList else [paths[row] for row in rows.tolist()]
+        return paths_at(self.paths, rows.tolist())
 
     def identity(self, rows: Ints) -> bytes:
         return names_digest(self.paths, self.root)

@@ -153,11 +153,11 @@ def readable_table(images: Pixels) -> Ints:
     return table
 
 
-def _dtype(annotation: Any) -> type | None:
+def _dtype(annotation: Any) -> np.dtype[Any] | None:
     """The element type that an array's annotation names."""
     if isinstance(annotation, type) and issubclass(annotation, np.generic):
-        return annotation
-    return next(filter(None, map(_dtype, get_args(annotation))), None)
+        return np.dtype(annotation)
+    return next((found for found in map(_dtype, get_args(annotation)) if found is not None), None)
 
 
 class _Checked:
@@ -178,11 +178,11 @@ class _Checked:
         self._place = place = {name: number for number, name in enumerate(names)}
         self._images = [(place[name], kind) for name, kind in declared.items() if isinstance(kind, _Images)]
         self._arrays = [
-            (place[name], kind, _dtype(parameters[name].annotation))
+            (place[name], kind, _fixed_lengths(kind), _dtype(parameters[name].annotation))
             for name, kind in declared.items()
             if isinstance(kind, _Array) and kind != late()
         ]
-        counted = "channels" in place or any(kind.first == "channels" for _, kind, _ in self._arrays)
+        counted = "channels" in place or any(kind.first == "channels" for _, kind, _, _ in self._arrays)
         if not (counted or all(kind.channels for _, kind in self._images)):
             raise TypeError(f"{function.__name__} must say how many channels it works on.")
         self._needs, self.compiled, self.__doc__ = needs, compiled(function, nogil), function.__doc__
@@ -199,7 +199,7 @@ class _Checked:
         values = self._checked(given)
         for place, _ in self._images:
             values[place].flags.writeable = False  # A table may be too long to copy. No later step can rewrite it.
-        for place, _, _ in self._arrays:
+        for place, *_ in self._arrays:
             values[place] = values[place].copy()
         call = functools.partial(self.compiled, *values)
         vars(call)["holds"] = [given[place].holds for place, _ in self._images]
@@ -214,14 +214,17 @@ class _Checked:
             values[place] = table = given[place].table
             if table.shape != (lengths.setdefault("images", len(table)), COLUMNS):
                 raise self._refuse(place, f"must be {lengths['images']} images, got {len(table)}")
-        for place, (first, shape), dtype in self._arrays:
+        for place, (first, shape), fixed, dtype in self._arrays:
             values[place] = value = np.ascontiguousarray(given[place])
-            if first:
-                shape = (lengths.setdefault(first, len(value)), *shape[1:])
-            if value.shape != shape and not _matches(value.shape, shape):
-                raise self._refuse(place, f"must have the shape {shape}, got {value.shape}")
-            if dtype and value.dtype != dtype:
-                raise self._refuse(place, f"must be {dtype.__name__}, got {value.dtype}")
+            found = value.shape
+            fits = len(found) == len(shape) and not (first and found[0] != lengths.setdefault(first, found[0]))
+            for axis, length in fixed:
+                fits = fits and found[axis] == length
+            if not fits:
+                wanted = (lengths.get(first, shape[0]), *shape[1:])
+                raise self._refuse(place, f"must have the shape {wanted}, got {found}")
+            if dtype is not None and value.dtype is not dtype and value.dtype != dtype:
+                raise self._refuse(place, f"must be {dtype}, got {value.dtype}")
         for place, (access, planar, like, type_of, fixed) in self._images:
             table, channels = values[place], fixed or lengths["channels"]
             if not 0 < channels == given[place].channels:
@@ -234,10 +237,8 @@ class _Checked:
         return values
 
 
-def _matches(shape: tuple[int, ...], pattern: tuple[int | None, ...]) -> bool:
-    return len(shape) == len(pattern) and all(
-        want in (None, length) for length, want in zip(shape, pattern, strict=True)
-    )
+def _fixed_lengths(declared: _Array) -> list[tuple[int, int]]:
+    return [(axis, length) for axis, length in enumerate(declared.shape) if length is not None]
 
 
 def kernel(

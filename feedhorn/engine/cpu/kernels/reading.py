@@ -11,11 +11,10 @@ import time
 
 import numpy as np
 from numba import types
-from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.kernels.bounds import KernelError, array, each, kernel
 from feedhorn.engine.cpu.kernels.jit import helper, pointer
-from feedhorn.engine.cpu.kernels.system_calls import pread
+from feedhorn.engine.cpu.kernels.system_calls import Bytes, pread
 from feedhorn.engine.cpu.kernels.table import (
     ACCESS,
     ADDRESS,
@@ -30,8 +29,6 @@ from feedhorn.engine.cpu.kernels.table import (
     WIDTH,
     Ints,
 )
-
-Bytes = NDArray[np.uint8]
 
 # A table of files has a row for each file's number: its descriptor, the boundary on which its reads start and end, and
 # 1 if it is on a disk. A number with no file has a row of zeros.

@@ -1,7 +1,7 @@
 """A system call for each of many images, with the GIL released once. Linux only."""
 
 import os
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -20,32 +20,40 @@ _READING = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
 _WORKING_DIRECTORY, _BASIC_FIELDS = -100, 0x7FF
 # Places in `struct statx`, in words of 8 bytes. A time is its seconds, and then its nanoseconds in half a word.
 _WORDS, _SIZE, _CHANGED, _MODIFIED = 32, 5, 12, 14
+_LONGEST_PATH = 4096
+_JPEG_ENDINGS = int.from_bytes(b".jpg"), int.from_bytes(b"jpeg")
+_LOWER_CASE = 0x20202020
 
-
-def names_of(paths: Sequence[str]) -> NDArray[np.uint8]:
-    """Paths as the kernels here take them: each ends in a zero byte."""
-    return np.frombuffer(os.fsencode("\0".join(paths) + "\0"), np.uint8)
+Bytes = NDArray[np.uint8]
+# Files are named by a `prefix` that they share, and by `starts` in a `text`, where a zero byte ends each name.
+_NAMES: dict[str, Any] = {"prefix": array(None), "text": array(None), "starts": array(None)}
 
 
 @helper
-def _end_of(names: NDArray[np.uint8], start: int) -> int:
-    while start < len(names) and names[start]:
-        start += 1
-    return start
+def _spell(prefix: Bytes, text: Bytes, start: int, path: Bytes) -> int:
+    """Write a path, and return its length. One that has no end or does not fit is left empty, and names no file."""
+    for length in range(len(path)):
+        place = start + length - len(prefix)
+        if start < 0 or place >= len(text):
+            break
+        path[length] = prefix[length] if length < len(prefix) else text[place]
+        if not path[length]:
+            return length
+    path[0] = 0
+    return 0
 
 
-@kernel(names=array(None))
-def file_status(names: NDArray[np.uint8], count: int) -> Ints:
-    """For `count` paths: the size, and the modification and change times in nanoseconds.
+@kernel(**_NAMES)
+def file_status(prefix: Bytes, text: Bytes, starts: Ints) -> Ints:
+    """For each file: the size, and the modification and change times in nanoseconds.
 
     All three are -1 where the call fails.
     """
-    result, status = np.empty((count, 3), np.int64), np.empty(_WORDS, np.int64)
-    end = -1
-    for i in range(count):
-        start, end = end + 1, _end_of(names, end + 1)
-        path, answer = np.intp(names.ctypes.data) + start, np.intp(status.ctypes.data)
-        if end >= len(names) or _statx(_WORKING_DIRECTORY, path, 0, _BASIC_FIELDS, answer):
+    result, status = np.empty((len(starts), 3), np.int64), np.empty(_WORDS, np.int64)
+    path = np.empty(_LONGEST_PATH, np.uint8)
+    for i in range(len(starts)):
+        _spell(prefix, text, starts[i], path)
+        if _statx(_WORKING_DIRECTORY, np.intp(path.ctypes.data), 0, _BASIC_FIELDS, np.intp(status.ctypes.data)):
             result[i, 0] = result[i, 1] = result[i, 2] = -1
             continue
         result[i, 0] = status[_SIZE]
@@ -54,17 +62,19 @@ def file_status(names: NDArray[np.uint8], count: int) -> Ints:
     return result
 
 
-@kernel(names=array(None), memory=array(None))
-def read_files(names: NDArray[np.uint8], count: int, memory: NDArray[np.uint8], enough: int) -> Ints:
-    """Read up to `count` files one after another into `memory`, until it has `enough` bytes. Return where each ends.
+@kernel(memory=array(None), **_NAMES)
+def read_jpegs(prefix: Bytes, text: Bytes, starts: Ints, memory: Bytes, enough: int) -> Ints:
+    """Read files one after another into `memory`, until it has `enough` bytes. Return where each ends.
 
-    A file that cannot be read is empty, and one that does not fit is cut short.
+    A file is empty if it cannot be read or is not named like a JPEG. One that does not fit is cut short.
     """
-    ends, end, used = np.empty(count, np.int64), -1, 0
-    for i in range(count):
-        start, end = end + 1, _end_of(names, end + 1)
-        path = np.intp(names.ctypes.data) + start
-        descriptor = _openat(_WORKING_DIRECTORY, path, _READING, 0) if end < len(names) else -1
+    ends, path, used = np.empty(len(starts), np.int64), np.empty(_LONGEST_PATH, np.uint8), 0
+    for i in range(len(starts)):
+        length, ending, descriptor = _spell(prefix, text, starts[i], path), 0, -1
+        for place in range(max(length - 4, 0), length):
+            ending = ending << 8 | np.int64(path[place])
+        if ending | _LOWER_CASE == _JPEG_ENDINGS[0] or ending | _LOWER_CASE == _JPEG_ENDINGS[1]:
+            descriptor = _openat(_WORKING_DIRECTORY, np.intp(path.ctypes.data), _READING, 0)
         if descriptor >= 0:
             used += max(pread(descriptor, np.intp(memory.ctypes.data) + used, len(memory) - used, 0), 0)
             _close(descriptor)
