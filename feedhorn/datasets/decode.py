@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -122,8 +123,8 @@ def opened(path: StrPath, content: bytes | None) -> Iterator[tuple[Image.Image, 
             ) from error
 
 
-def too_large(width: int, height: int) -> bool:
-    return Image.MAX_IMAGE_PIXELS is not None and width * height > Image.MAX_IMAGE_PIXELS
+def most_pixels() -> int:
+    return sys.maxsize if Image.MAX_IMAGE_PIXELS is None else int(min(Image.MAX_IMAGE_PIXELS, sys.maxsize))
 
 
 def _open(stream: IO[bytes], path: StrPath) -> Image.Image:
@@ -141,7 +142,7 @@ def _open(stream: IO[bytes], path: StrPath) -> Image.Image:
             raise ImportError(f"{printable(path)} is a HEIF image: pip install 'feedhorn[heif]'") from error
         # Opened directly, since registering the plugin would change Pillow for the whole process.
         image = pillow_heif.open_heif(stream)
-    if too_large(*image.size):  # Pillow itself only warns, up to twice its limit
+    if image.size[0] * image.size[1] > most_pixels():  # Pillow itself only warns, up to twice its limit
         raise Image.DecompressionBombError
     return image if isinstance(image, Image.Image) else image.to_pillow()
 

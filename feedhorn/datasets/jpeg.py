@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from simplejpeg import decode_jpeg, decode_jpeg_header
 
-from feedhorn.datasets.decode import decode_image, too_large
-from feedhorn.datasets.jpeg_markers import frame_of
+from feedhorn.datasets.decode import decode_image, most_pixels
+from feedhorn.datasets.jpeg_markers import frame_of, is_within
 from feedhorn.datasets.storage import StrPath
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -50,15 +51,9 @@ class Plain(NamedTuple):
     max_side: int | None = None
     upright: bool = True
 
-    def accepts(self, data: Bytes, height: int, width: int, components: int, xmp_start: int, xmp_end: int) -> bool:
-        """The numbers are those of `frame_of`."""
-        return (
-            height * width > 0
-            and (self.channels == 3 or self.channels == components == 1)
-            and (self.max_side is None or max(height, width) <= self.max_side)
-            and not too_large(width, height)
-            and not (xmp_end and _XMP_TURN.search(data, xmp_start, xmp_end))
-        )
+    def limits(self) -> tuple[int, int, int]:
+        """The last arguments of `is_within`."""
+        return self.channels, int(min(self.max_side or sys.maxsize, sys.maxsize)), most_pixels()
 
     def decode(self, data: Bytes, reduced: tuple[int, int] | None, buffer: memoryview | None) -> np.ndarray:
         """`reduced` is a half, a quarter or an eighth of the photo's size. Any flaw raises ValueError."""
@@ -66,6 +61,10 @@ class Plain(NamedTuple):
         if reduced is None:
             return decode_jpeg(data, colours, buffer=buffer)
         return decode_jpeg(data, colours, min_height=reduced[0], min_width=reduced[1], buffer=buffer)
+
+
+def xmp_turns(data: Bytes, start: int, end: int) -> bool:
+    return _XMP_TURN.search(data, start, end) is not None
 
 
 def load_array(
@@ -113,8 +112,8 @@ def jpeg_size(path: StrPath, content: bytes | None = None) -> tuple[int, int] | 
 
 
 def _decode_plain(data: bytes, plain: Plain, room: Room | None, shrink: Shrink | None) -> np.ndarray | None:
-    height, width, *rest = frame_of(data, plain.upright)
-    if not plain.accepts(data, height, width, *rest):
+    height, width, components, *xmp = frame_of(data, plain.upright)
+    if not is_within(height, width, components, *plain.limits()) or xmp_turns(data, *xmp):
         return None
     factor = shrink(height, width) if shrink else 1
     height, width = height // factor, width // factor

@@ -19,13 +19,14 @@ from torchvision import transforms as T
 from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.datasets import load_array
 from feedhorn.engine import machine
-from feedhorn.engine.cache import budgets, disk, pixel_file, scratch, store, temporary, tiles
+from feedhorn.engine.cache import budgets, disk, pixel_file, scratch, temporary, tiles
 from feedhorn.engine.cache.forecast import cache_lines
 from feedhorn.engine.cache.growing_paths import GrowingPaths
 from feedhorn.engine.cache.pixel_cache import PixelCache
 from feedhorn.engine.cache.sizes import parse_size
 from feedhorn.engine.cache.stamps import stamps_of
 from feedhorn.engine.cpu.buffers import Buffers
+from feedhorn.engine.cpu.kernels.entries import FILE
 from feedhorn.engine.cpu.output import pil_images
 from feedhorn.engine.loader.bad_samples import Guard
 from feedhorn.engine.loader.work_units import Job
@@ -298,7 +299,7 @@ def test_slow_memory_is_filled_in_the_second_epoch_if_the_set_fits(
     assert used(dm) == 0
     assert torch.equal(torch.cat([first, epochs(dm, 2)]), expected)
     assert (used(dm) > 0, decodes.value) == (moves, COUNT)
-    assert (stores(dm)[0].find(np.arange(COUNT), None)[:, store.FILE] == 0).all() == moves
+    assert (stores(dm)[0].find(np.arange(COUNT), None)[:, FILE] == 0).all() == moves
 
 
 @linux

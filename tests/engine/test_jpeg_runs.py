@@ -10,7 +10,7 @@ from torchvision import transforms as T
 from feedhorn.datamodules import ImageFolderDataModule
 from feedhorn.datasets import UnreadableImageError, load_image
 from feedhorn.datasets.jpeg_markers import frame_of
-from feedhorn.engine.cache import decoding, tiles
+from feedhorn.engine.cache import plain_jpegs, tiles
 from feedhorn.engine.cpu.kernels.jpeg_frames import frames_of
 from tests.datasets.helpers import encode, noise, write
 from tests.datasets.test_decode import exif
@@ -38,7 +38,7 @@ def kinds(seed):
 @pytest.mark.filterwarnings("ignore:.*unreadable")
 @pytest.mark.parametrize(("read_bytes", "tile_bytes"), [(1, 1), (5000, 2000), (1 << 20, 1 << 20)])
 def test_files_of_every_kind_in_one_batch(tmp_path, monkeypatch, read_bytes, tile_bytes):
-    monkeypatch.setattr(decoding, "_READ_BYTES", read_bytes)
+    monkeypatch.setattr(plain_jpegs, "_READ_BYTES", read_bytes)
     monkeypatch.setattr(tiles, "_TILE_BYTES", tile_bytes)
     contents = [content for seed in range(8) for content in kinds(seed)]
     names = [f"{number:03}.{'png' if number % 7 == 0 else 'jpg'}" for number in range(len(contents))]
@@ -66,6 +66,6 @@ def test_damaged_markers_are_read_alike_when_compiled_and_never_past_their_end()
         content[rng.randrange(200)] = rng.choice([0, 1, 0xC0, 0xE1, 0xFF, rng.randrange(256)])
         contents.append(bytes(content[: rng.choice([None, None, None, rng.randrange(200)])]))
     memory, ends = np.frombuffer(bytearray(b"".join(contents)), np.uint8), np.cumsum(list(map(len, contents)))
-    found = frames_of(memory, ends, True)[:, 2:]
-    assert found.tolist() == [list(frame_of(content, True)) for content in contents]
-    assert 0.1 < (found[:, 0] > 0).mean() < 0.9
+    expected = [frame_of(content, True) for content in contents]
+    rows = [[h, w, h * w * 3, *xmp] if h * w else [0] * 5 for h, w, _, *xmp in expected]
+    assert frames_of(memory, ends, True, 3, 1 << 16, 1 << 32).T.tolist() == rows

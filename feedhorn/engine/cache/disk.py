@@ -13,8 +13,9 @@ from feedhorn.engine.cache.disk_writer import DiskWriter
 from feedhorn.engine.cache.housekeeping import RECIPE, last_written, size_of, sweep
 from feedhorn.engine.cache.pixel_file import PixelFile
 from feedhorn.engine.cache.stamps import NO_FILE
-from feedhorn.engine.cache.store import POSITION, SCALE, STAMP, Decoded, Store, scale_of
+from feedhorn.engine.cache.store import Decoded, Store, scale_of
 from feedhorn.engine.cpu.buffers import address, memory_at
+from feedhorn.engine.cpu.kernels.entries import POSITION, SCALE, STAMP
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.machine import allow_open_files, memory_share, ranks_here
 from feedhorn.engine.sources.files import Files

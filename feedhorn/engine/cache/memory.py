@@ -1,6 +1,5 @@
 """The cache's first tier. It never evicts: under shuffling, no choice of images beats another."""
 
-import ctypes
 import os
 from bisect import bisect
 from contextlib import suppress
@@ -13,6 +12,7 @@ from feedhorn.engine.cache.budgets import Budget
 from feedhorn.engine.cache.pixel_file import PAGE, PixelFile
 from feedhorn.engine.cache.sharing import zeros
 from feedhorn.engine.cpu.buffers import address, memory_at, memory_file
+from feedhorn.engine.cpu.kernels.copying import copy_all
 
 
 def leading(sizes: list[int], room: int) -> list[int]:
@@ -50,7 +50,8 @@ class Memory:
     def write(self, positions: list[int], addresses: list[int], sizes: list[int]) -> int:
         """Copy images to their positions, and return how many are there."""
         if self.file is None:
-            return len(list(map(ctypes.memmove, positions, addresses, sizes)))
+            copy_all(positions, addresses, sizes)
+            return len(sizes)
         done = 0
         with suppress(OSError):
             for position, start, size in zip(positions, addresses, sizes, strict=True):

@@ -1,6 +1,5 @@
 """The cache's second tier: a file with no name, which the system deletes however the process ends."""
 
-import ctypes
 import logging
 import operator
 import os
@@ -16,6 +15,7 @@ from feedhorn.engine.cache.memory import leading
 from feedhorn.engine.cache.pixel_file import PAGE, PixelFile
 from feedhorn.engine.cache.sharing import zeros
 from feedhorn.engine.cpu.buffers import Buffers, memory_at
+from feedhorn.engine.cpu.kernels.copying import copy_all
 from feedhorn.text import printable
 
 # Tiles on their way to the disk. With more, the disk is slower than the decoders, and must not hold them back.
@@ -64,8 +64,7 @@ class Scratch:
         if holds is None or start % PAGE or len(set(map(operator.sub, addresses, offsets))) > 1:
             holds, start = self._buffers.take(total + PAGE)
             start += -start % PAGE
-            for offset, source, size in zip(offsets, addresses, sizes, strict=True):
-                ctypes.memmove(start + offset - offsets[0], source, size)
+            copy_all([start + offset - offsets[0] for offset in offsets], addresses, sizes)
 
         def finish(_: object) -> None:
             try:

@@ -11,19 +11,9 @@ from feedhorn.engine.cache.growing_paths import GrowingPaths
 from feedhorn.engine.cache.pixel_file import PixelFiles
 from feedhorn.engine.cache.sharing import ForkLock, zeros
 from feedhorn.engine.cache.stamps import stamps_of
+from feedhorn.engine.cpu.kernels.entries import CHECKED, COLUMNS, HEIGHT, POSITION, STAMP, WIDTH, entries_at, publish
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.sources.files import Files
-
-# The columns of an entry. The first five are those of `Images.of_entries`.
-POSITION = 0  # An address, or an offset in a file. 0 where there are no pixels.
-HEIGHT = 1
-WIDTH = 2
-PLANAR = 3  # 1 once the plan's cacheable steps are applied. Otherwise the pixels are interleaved, as decoded.
-FILE = 4  # 0 for an address, or a number in `Store.files`.
-SCALE = 5  # For a photo so large that its pixels depend on the pipeline, `scale_of` its reduction. Otherwise 0.
-STAMP = slice(6, 9)
-CHECKED = 9  # The round of checks in which the stamp was taken.
-COLUMNS = 10
 
 
 class Decoded(Protocol):
@@ -71,19 +61,10 @@ class Store(ABC):
 
     def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
         """An entry for each of these files."""
-        if np.count_nonzero(listed := rows < len(self._table)) < len(rows):
-            entries = np.zeros((len(rows), COLUMNS), np.int64)
-            entries[listed] = Store.find(self, rows[listed], reduction)
-            return entries
-        if len(due := self.due(rows)):
-            self.check(due)
-        # A position is cleared before its entry changes and set afterwards, so one that stays proves the entry whole.
-        before, entries = self._table[rows, POSITION], self._table[rows]
-        if not np.count_nonzero(before):
-            entries[:, POSITION] = 0
-            return entries
-        whole = (before == entries[:, POSITION]) & (before == self._table[rows, POSITION])
-        entries[:, POSITION] *= whole & ((entries[:, SCALE] == 0) | (entries[:, SCALE] == scale_of(reduction)))
+        entries, due = entries_at(self._table, rows, scale := scale_of(reduction), self._round.item())
+        if due:
+            self.check(self.due(rows[rows < len(self._table)]))
+            entries, _ = entries_at(self._table, rows, scale, 0)
         return entries
 
     def holds(self, rows: Ints) -> bool:
@@ -111,8 +92,4 @@ class Store(ABC):
     def _publish(self, rows: Ints, entries: Ints) -> None:
         with self._lock.held() as held:
             if held:
-                current = (self._table[rows, STAMP] == entries[:, STAMP]).all(axis=1)
-                rows, entries = rows[current], entries[current]
-                self._table[rows, POSITION] = 0
-                self._table[rows, HEIGHT : SCALE + 1] = entries[:, HEIGHT : SCALE + 1]
-                self._table[rows, POSITION] = entries[:, POSITION]
+                publish(self._table, rows, entries)

@@ -15,7 +15,8 @@ from feedhorn.engine.cache.budgets import KEEP_FREE, Budget, free_space
 from feedhorn.engine.cache.memory import Memory, leading
 from feedhorn.engine.cache.scratch import Scratch
 from feedhorn.engine.cache.sharing import zeros
-from feedhorn.engine.cache.store import FILE, PLANAR, POSITION, SCALE, Decoded, Store, scale_of, sizes_of
+from feedhorn.engine.cache.store import Decoded, Store, scale_of, sizes_of
+from feedhorn.engine.cpu.kernels.entries import FILE, PLANAR, POSITION, SCALE
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.machine import memory_share
 from feedhorn.engine.sources.files import Files
@@ -91,8 +92,9 @@ class _Tile(NamedTuple):
     decoder: Decoded | None
 
     def at(self, places: list[int]) -> tuple[Ints, Ints]:
-        chosen = np.array(places)
-        return self.rows[chosen], self.entries[chosen]
+        if places == list(range(len(places))):
+            return self.rows[: len(places)], self.entries[: len(places)].copy()
+        return self.rows[places], self.entries[places]
 
 
 class TemporaryStore(Store):
@@ -140,9 +142,8 @@ class TemporaryStore(Store):
     def find(self, rows: Ints, reduction: Reduction | None) -> Ints:
         self._served += len(rows)
         entries = super().find(rows, reduction)
-        on_disk = entries[:, FILE] == _SCRATCH_FILE
-        if self.source.store is None and np.count_nonzero(on_disk) and self._pace.disk_is_slow():
-            entries[on_disk, POSITION] = 0
+        if self.source.store is None and self._pace.disk_is_slow():
+            entries[entries[:, FILE] == _SCRATCH_FILE, POSITION] = 0
         return entries
 
     def keep(self, rows: Ints, entries: Ints, reduction: Reduction | None, decoder: Decoded | None) -> None:
@@ -151,11 +152,12 @@ class TemporaryStore(Store):
             self._pace.decoded(len(rows), sum(sizes), decoder.seconds)
         if not self._writable:
             return
-        held = super().find(rows, reduction)[:, : FILE + 1 : FILE].tolist()
+        positions, files = super().find(rows, reduction).T[: FILE + 1 : FILE].tolist()
         # A sampler may give a file twice.
-        places = {row: place for place, row in enumerate(rows.tolist()) if row < len(self._table)}.values()
-        new = [place for place in places if not held[place][0]]
-        passed_over = [place for place in places if held[place][0] and held[place][1] == _SCRATCH_FILE]
+        listed = len(self._table)
+        places = {row: place for place, row in enumerate(rows.tolist()) if row < listed}.values()
+        new = [place for place in places if not positions[place]]
+        passed_over = [place for place in places if positions[place] and files[place] == _SCRATCH_FILE]
         tile = _Tile(rows, entries, sizes, decoder)
         if not self._pace.knows_memory:
             trial = len(leading([sizes[place] for place in new], _TRIAL)) + 1

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedhorn.datasets.jpeg import Reduction
-from feedhorn.engine.cache.decoding import Decoder, files_at
+from feedhorn.engine.cache.decoding import Decoder
 from feedhorn.engine.cache.pixel_cache import PixelCache
+from feedhorn.engine.cache.plain_jpegs import PlainJpegs
 from feedhorn.engine.cache.reduction import reduction_for
-from feedhorn.engine.cache.store import COLUMNS, FILE, HEIGHT, PLANAR, POSITION, SCALE, WIDTH, Store, sizes_of
+from feedhorn.engine.cache.store import Store, sizes_of
 from feedhorn.engine.cpu.buffers import Buffers
 from feedhorn.engine.cpu.image_table import Images
 from feedhorn.engine.cpu.kernels.bounds import readable_table
+from feedhorn.engine.cpu.kernels.entries import COLUMNS, FILE, PLANAR, POSITION, SCALE
 from feedhorn.engine.cpu.kernels.table import ADDRESS, Ints
 from feedhorn.engine.loader.bad_samples import Guard
 from feedhorn.engine.loader.work_units import Job
@@ -146,54 +148,57 @@ class _FileTiles(Tiles):
         if self.store is None or not self.store.holds(rows) or len(self.store.due(rows)):
             return None
         entries = self.store.find(rows, self.reduction)
-        unread = int(sizes_of(entries, self.source.channels) @ (entries[:, FILE] > 0))
+        sizes = sizes_of(entries, self.source.channels)
+        unread = int(sizes @ (entries[:, FILE] > 0))
         if not entries[:, POSITION].all() or unread * at_once > _TILE_BYTES * len(rows):
             return None
         moving = (entries[:, FILE] == self.store.wants_moved()).any()
         if moving or (self.ops and entries[:, PLANAR].mean() < _MOSTLY):
             return None
-        return self._tile(job, rows, entries, np.arange(len(rows)), None)
+        return self._tile(job, rows, entries, np.arange(len(rows)), None, int(sizes.sum()))
 
     def __call__(self, job: Job, part: slice = _WHOLE) -> Iterator[Images]:
-        slots, asked = np.arange(len(job.indices))[part], job.indices[part].copy()
+        slots, asked = np.arange(*part.indices(len(job.indices))), job.indices[part].copy()
         rows, entries = self._find(asked)
         _ticket = self._expect(rows, entries)
-        new, sizes = entries[:, POSITION] == 0, sizes_of(entries, self.source.channels)
-        limit, any_new = _COPIED_BYTES if self.copied else _TILE_BYTES, np.count_nonzero(new)
-        if not any_new and sizes.sum() <= limit:
-            yield self._tile(job, rows, entries, slots, None)
+        new, limit = entries[:, POSITION] == 0, _COPIED_BYTES if self.copied else _TILE_BYTES
+        places, sizes = new.nonzero()[0], sizes_of(entries, self.source.channels).tolist()
+        if not len(places) and sum(sizes) <= limit:
+            yield self._tile(job, rows, entries, slots, None, sum(sizes))
             return
-        entries[new, : SCALE + 1] = 0
-        files = files_at(self.source, rows[new], self.buffers)
-        waiting = zip(slots.tolist(), new.tolist(), sizes.tolist(), entries[:, FILE].tolist(), strict=True)
+        entries[places, : SCALE + 1] = 0
+        jpegs = PlainJpegs(self.source, self.reduction, self.buffers)
+        plain_sizes = jpegs.sizes(rows, entries, places)
+        waiting = zip(new.tolist(), sizes, entries[:, FILE].tolist(), strict=True)
         end = 0
         while (first := end) < len(slots):
             decoder, total, loose = Decoder(self.source, self.rows, self.reduction, self.guard, self.buffers), 0, 0
-            for slot, missing, size, unread in waiting:
+            for missing, size, unread in waiting:
                 if missing:
-                    size = decoder.add(job, slot, end, next(files))
+                    size = next(plain_sizes) or decoder.add(job, slots.item(end), end - first)
                 total, end = total + size, end + 1
                 loose += size if missing or unread else 0
                 if total > limit or _LOOSE_BYTES < loose > _LOOSE_EACH * (end - first):
                     break
-            if not decoder.finish(job, entries):
+            if not decoder.finish(job, slots[first:end], entries[first:end], jpegs, total):
                 chosen: slice | Ints = slice(first, end)
             elif not len(chosen := first + np.flatnonzero(entries[first:end, POSITION])):
                 continue
-            images = self._tile(job, rows[chosen], entries[chosen], slots[chosen], decoder)
-            if self.store and any_new:
+            images = self._tile(job, rows[chosen], entries[chosen], slots[chosen], decoder, total)
+            if self.store and len(places):
                 # A replacement has no stamp from before it was read. It is cached in its own turn.
-                fresh = new[chosen] & (job.indices[slots[chosen]] == asked[chosen])
-                if np.count_nonzero(fresh):
-                    kept = self._smaller(images, fresh, entries[chosen][fresh])
-                    self.store.keep(rows[chosen][fresh], kept, self.reduction, decoder)
+                fresh = new[chosen] & (job.indices[slots[chosen]] == asked[chosen]) if job.bad else new[chosen]
+                if count := np.count_nonzero(fresh):
+                    which = _WHOLE if count == len(fresh) else fresh
+                    kept = self._smaller(images, fresh, entries[chosen][which])
+                    self.store.keep(rows[chosen][which], kept, self.reduction, decoder)
             del decoder
             yield images
             del images
 
-    def _tile(self, job: Job, rows: Ints, entries: Ints, slots: Ints, decoded: object) -> Images:
+    def _tile(self, job: Job, rows: Ints, entries: Ints, slots: Ints, decoded: object, size: int) -> Images:
         channels, store = self.source.channels, self.store
-        job.cost += int(entries[:, HEIGHT] @ entries[:, WIDTH]) * channels
+        job.cost += size
         images = Images.of_entries(entries, slots, channels, (store, decoded), self.buffers)
         if store is not None and np.count_nonzero(entries[:, FILE]):
             images.unread = store.files

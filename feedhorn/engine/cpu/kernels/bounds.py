@@ -88,7 +88,7 @@ def reads(
 
 
 def streams() -> _Images:
-    """Images of bytes that may still be in files. The kernel must touch a row only once `reading.place` has moved it."""
+    """Images of bytes that may still be in files. The kernel may touch a row only after `reading.place_rows`."""
     return _Images(_IN_ANY_FILE, False)
 
 
@@ -214,11 +214,11 @@ class _Checked:
             values[place] = table = given[place].table
             if table.shape != (lengths.setdefault("images", len(table)), COLUMNS):
                 raise self._refuse(place, f"must be {lengths['images']} images, got {len(table)}")
-        for place, (first, shape), fixed, dtype in self._arrays:
+        for place, (first, shape), known, dtype in self._arrays:
             values[place] = value = np.ascontiguousarray(given[place])
             found = value.shape
             fits = len(found) == len(shape) and not (first and found[0] != lengths.setdefault(first, found[0]))
-            for axis, length in fixed:
+            for axis, length in known:
                 fits = fits and found[axis] == length
             if not fits:
                 wanted = (lengths.get(first, shape[0]), *shape[1:])

@@ -1,6 +1,8 @@
 """How kernels are compiled and cached, and how they reach memory."""
 
 import contextlib
+import functools
+import gc
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -8,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from feedhorn.engine.cpu.kernels.stored_code import StoredCode
 
@@ -29,13 +31,32 @@ def compiled(function: Function, nogil: bool = True) -> Any:
     # Where neither the package nor the home folder is writable, each process compiles for itself.
     with contextlib.suppress(RuntimeError, OSError):
         dispatcher._cache = StoredCode(function)
+    dispatcher.compile = functools.partial(_uncollected, dispatcher.compile)
     return dispatcher
+
+
+def _uncollected(compile: Callable[[Any], Any], signature: Any) -> Any:
+    """Compiling makes enough objects to set off full garbage collections, which are slow once torch is imported."""
+    with global_compiler_lock:
+        enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return compile(signature)
+        finally:
+            if enabled:
+                gc.enable()
 
 
 def helper(function: Function, boundscheck: bool | None = None) -> Function:
     """Compile a function that only kernels call."""
     options = {"error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(boundscheck=boundscheck, **options)(function))
+
+
+def shared(*functions: Callable[..., Any]) -> None:
+    """Let kernels call these functions of plain Python, with their indices checked."""
+    for function in functions:
+        register_jitable(boundscheck=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
 def inlined(function: Function) -> Function:

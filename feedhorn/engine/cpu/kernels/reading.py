@@ -62,7 +62,7 @@ def close_queue(queue: int) -> None:
 
 
 @helper
-def place(table: Ints, channels: int, files: Ints, memory: Bytes) -> tuple[int, Ints]:
+def place_rows(table: Ints, channels: int, files: Ints, memory: Bytes) -> tuple[int, Ints]:
     """Point the rows whose pixels are in files at room in `memory` for what they show, as far as it goes.
 
     Return how many leading rows are in no file now, and the spans that must be read for them.
@@ -93,8 +93,8 @@ def place(table: Ints, channels: int, files: Ints, memory: Bytes) -> tuple[int, 
 
 @kernel(table=each(COLUMNS), files=array(None, 3), memory=array(None), nogil=False)
 def place_reads(table: Ints, channels: int, files: Ints, memory: Bytes) -> Ints:
-    """The spans of `place`. A row that finds no room stays in its file, so kernels refuse it."""
-    return place(table, channels, files, memory)[1]
+    """The spans of `place_rows`. A row that finds no room stays in its file, so kernels refuse it."""
+    return place_rows(table, channels, files, memory)[1]
 
 
 @kernel(table=each(COLUMNS), nogil=False)
@@ -114,7 +114,7 @@ def _now() -> int:
 
 
 @helper
-def _read(span: Ints, files: Ints, start: int, tally: Ints) -> None:
+def _read(span: Ints, files: Ints, start: np.int64, tally: Ints) -> None:
     tally[SHORT] += pread(files[span[FILE], DESCRIPTOR], start + span[START], span[LENGTH], span[OFFSET]) < span[LEAST]
 
 

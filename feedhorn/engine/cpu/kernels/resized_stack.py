@@ -11,7 +11,7 @@ from feedhorn.engine.cpu.kernels.jit import helper, inlined
 from feedhorn.engine.cpu.kernels.lanes import fence
 from feedhorn.engine.cpu.kernels.mixing import MIXING, Singles, write_pair
 from feedhorn.engine.cpu.kernels.move import bytes_or_floats, stack_rows
-from feedhorn.engine.cpu.kernels.reading import READS, SHORT, TIME, finish_reads, place, start_reads
+from feedhorn.engine.cpu.kernels.reading import READS, SHORT, TIME, finish_reads, place_rows, start_reads
 from feedhorn.engine.cpu.kernels.resample import BILINEAR, FULL, KEPT, LONGEST, SOURCE, START, _taps_fit
 from feedhorn.engine.cpu.kernels.system_calls import Bytes
 from feedhorn.engine.cpu.kernels.table import ADDRESS, COLUMNS, HEIGHT, PLANE, ROW, SPARE_BYTES, STEP, WIDTH, Ints
@@ -128,7 +128,7 @@ def read_resize_and_stack(
     room, other = memory[: len(memory) // 2], memory[len(memory) // 2 :]
     written, read, well = 0, 0, True
     while well and written < len(batch):
-        placed, spans = place(rows[read : read + _READ_TOGETHER], len(scale), files, room)
+        placed, spans = place_rows(rows[read : read + _READ_TOGETHER], len(scale), files, room)
         start_reads(spans, files, room, queue, tally)
         well = _write(rows[written:read], axes[written:read], scale, offset, batch[written:read], total)
         finish_reads(queue, tally)

@@ -72,7 +72,7 @@ def read_jpegs(prefix: Bytes, text: Bytes, starts: Ints, memory: Bytes, enough: 
     for i in range(len(starts)):
         length, ending, descriptor = _spell(prefix, text, starts[i], path), 0, -1
         for place in range(max(length - 4, 0), length):
-            ending = ending << 8 | np.int64(path[place])
+            ending = ending << 8 | path[place]
         if ending | _LOWER_CASE == _JPEG_ENDINGS[0] or ending | _LOWER_CASE == _JPEG_ENDINGS[1]:
             descriptor = _openat(_WORKING_DIRECTORY, np.intp(path.ctypes.data), _READING, 0)
         if descriptor >= 0:
