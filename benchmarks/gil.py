@@ -1,11 +1,13 @@
-"""How long the calling thread holds the GIL.
+"""How long the GIL is held.
 
-A timer interrupts the thread thousands of times a second, and a compiled handler notes whether it holds the GIL just
-then. The work must all be on that thread, and nothing else may run.
+A timer interrupts the calling thread thousands of times a second, and a compiled handler notes whether the GIL is held
+just then. Python 3.11 shows that for every thread. Later versions show it only for the calling one, so they leave out
+the thread that writes the scratch file. Nothing else may run.
 """
 
 import ctypes
 import signal
+import sys
 import time
 from collections.abc import Callable
 
@@ -15,7 +17,11 @@ import numpy as np
 from feedhorn.engine.cpu.kernels.jit import pointer
 
 _INTERVAL = 0.00023
-_holds = numba.types.ExternalFunction("PyGILState_Check", numba.int32())
+_holder = (
+    numba.types.ExternalFunction("_PyThreadState_UncheckedGet", numba.intp())
+    if sys.version_info < (3, 12)
+    else numba.types.ExternalFunction("PyGILState_Check", numba.int32())
+)
 _clock = numba.types.ExternalFunction("clock_gettime", numba.int32(numba.int32, numba.intp))
 
 
@@ -30,7 +36,7 @@ def seconds_held(work: Callable[[], object]) -> float:
         values = pointer(where, like)
         now = values[0] * 1_000_000_000 + values[1]
         # A page fault or a system call delays the signal, so a sample stands for all the time since the last.
-        values[3] += (now - values[2]) * _holds()
+        values[3] += (now - values[2]) * (_holder() != 0)
         values[2] = now
 
     ctypes.CDLL(None).signal(signal.SIGALRM, ctypes.c_void_p(sample.address))

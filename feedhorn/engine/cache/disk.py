@@ -1,7 +1,9 @@
 """The cache that lasts, which every rank and every later run reads."""
 
+import ctypes
 import mmap
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from feedhorn.datasets.jpeg import LARGE_PHOTO, Reduction, jpeg_size
 from feedhorn.engine.cache.disk_format import Stored, entries_in, folder_of, header, key_of, name_record
 from feedhorn.engine.cache.disk_writer import DiskWriter
 from feedhorn.engine.cache.housekeeping import RECIPE, last_written, size_of, sweep
-from feedhorn.engine.cache.pixel_file import PixelFile
+from feedhorn.engine.cache.pixel_file import PAGE, PixelFile
 from feedhorn.engine.cache.stamps import NO_FILE
 from feedhorn.engine.cache.store import Decoded, Store, scale_of
 from feedhorn.engine.cpu.buffers import address, memory_at
@@ -22,6 +24,8 @@ from feedhorn.engine.sources.files import Files
 
 # For each file: an ordinary one, a direct one, and its map's.
 _DESCRIPTORS = 3
+_POPULATE_READ = 22
+_advise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
 
 
 class DiskStore(Store):
@@ -109,6 +113,8 @@ class DiskStore(Store):
         number, stored = found
         start, length = self._mapped.get(number, (0, 0))
         start *= stored.offset + stored.size <= length
+        if start:
+            _map_in(start + stored.offset, stored.size)
         return start + stored.offset, stored.height, stored.width, stored.planar, 0 if start else number, scale
 
     def _is_reduced(self, path: str, reduction: Reduction) -> bool:
@@ -130,3 +136,9 @@ class DiskStore(Store):
                 size = height * width * self.source.channels
                 name = name_record(path, stamp) if local else b""
                 writer.append(header(key, size, height, width, planar), memory_at(start, size), name)
+
+
+def _map_in(start: int, size: int) -> None:
+    """One call takes the place of the page faults that an image's crops would meet over several epochs."""
+    if _advise:
+        _advise(ctypes.c_size_t(start - start % PAGE), ctypes.c_size_t(size + start % PAGE), _POPULATE_READ)

@@ -48,6 +48,7 @@ class Buffers:
     def __init__(self, spare: int = 4) -> None:
         self._idle: defaultdict[int, list[tuple[memoryview, int]]] = defaultdict(list)
         self._lent: dict[int, tuple[weakref.ref[Any], int, tuple[memoryview, int]]] = {}
+        self._wanted: set[int] = set()
         pool = weakref.ref(self)
 
         def give_back(lease: weakref.ref[Any]) -> None:
@@ -62,7 +63,7 @@ class Buffers:
         """Return at least `size` bytes, and their address. They come back when the last view of them is gone."""
         if size < _SMALL:
             return (small := np.empty(size + _SLACK, np.uint8)), address(small)
-        capacity = 1 << (size - 1).bit_length()
+        self._wanted.add(capacity := 1 << (size - 1).bit_length())
         try:
             block = self._idle[capacity].pop()
         except IndexError:
@@ -75,3 +76,9 @@ class Buffers:
         watcher = weakref.ref(lease, self._give_back)
         self._lent[id(watcher)] = watcher, capacity, block
         return lease, block[1]
+
+    def trim(self) -> None:
+        """Free the idle blocks of each size that has not been asked for since the last call."""
+        wanted, self._wanted = self._wanted, set()
+        for capacity in set(self._idle) - wanted:
+            self._idle[capacity].clear()

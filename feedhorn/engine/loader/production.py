@@ -67,6 +67,8 @@ class Producer:
                     # Lightning counts batches, and never asks beyond the last.
                     results.close()
                     maker.close()
+                    if lone is None:
+                        self._buffers.trim()  # Once every file is cached, the decoders' memory has no more use.
                 yield delivery.pop()
         if jobs.error is not None:
             raise jobs.error
