@@ -6,6 +6,7 @@ import resource
 import shutil
 import sys
 import threading
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -25,7 +26,7 @@ from feedhorn.engine.cache.growing_paths import GrowingPaths
 from feedhorn.engine.cache.pixel_cache import PixelCache
 from feedhorn.engine.cache.sizes import parse_size
 from feedhorn.engine.cache.stamps import stamps_of
-from feedhorn.engine.cpu.buffers import Buffers
+from feedhorn.engine.cpu.buffers import LARGE, Buffers
 from feedhorn.engine.cpu.kernels.entries import FILE
 from feedhorn.engine.cpu.output import pil_images
 from feedhorn.engine.loader.bad_samples import Guard
@@ -421,3 +422,14 @@ def test_a_mistaken_name_is_not_taken_for_a_folder(word, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=f"write './{word}'"):
         PixelCache(word)
     assert PixelCache(f"./{word}").folder == tmp_path / word
+
+
+def test_the_memory_for_decoding_is_freed_once_every_file_is_cached(tmp_path):
+    write_folder(tmp_path, suffix="jpg")
+    loader = DataLoader(ImageFolder(tmp_path, T.Compose([T.CenterCrop(99), T.ToTensor()])), 5, cache="memory")
+    tracemalloc.start()
+    try:
+        held = [(len(list(loader)), tracemalloc.get_traced_memory()[0])[1] for _ in range(2)]
+    finally:
+        tracemalloc.stop()
+    assert held[1] < held[0] - LARGE

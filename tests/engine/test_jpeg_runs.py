@@ -1,6 +1,7 @@
 """JPEGs that are read, inspected and decoded many at a time give what `load_image` gives for each."""
 
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -69,3 +70,19 @@ def test_damaged_markers_are_read_alike_when_compiled_and_never_past_their_end()
     expected = [frame_of(content, True) for content in contents]
     rows = [[h, w, h * w * 3, *xmp] if h * w else [0] * 5 for h, w, _, *xmp in expected]
     assert frames_of(memory, ends, True, 3, 1 << 16, 1 << 32).T.tolist() == rows
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such names.")
+@pytest.mark.parametrize(
+    "names", [["a.JPG", "b.Jpeg", "c.jfif"], ["é.jpg", "猫.jpeg"], ["\udcff.jpg", "\udced\udcb3\udcbf.jpg"]]
+)
+def test_each_name_leads_to_its_own_file(tmp_path, names):
+    """As UTF-8 with its surrogate let through, the first of the last two names would be the second."""
+    folder = write(tmp_path / "ü", {name: kinds(20 + number)[0] for number, name in enumerate(names)})
+    paths = [folder / name for name in names]
+    options = {"val_split": 0, "collate_fn": list, "task": "multiclass", "train_transforms": T.PILToTensor()}
+    module = ImageFolderDataModule.from_files(paths, range(len(paths)), **options)
+    for _ in range(2):
+        found = {label: image for batch in module.train_dataloader() for image, label in batch}
+        assert all(np.array_equal(found[n].permute(1, 2, 0), load_image(path)) for n, path in enumerate(paths))
+        paths[0].write_bytes(kinds(7)[0])

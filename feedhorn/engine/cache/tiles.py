@@ -20,6 +20,7 @@ from feedhorn.engine.cpu.kernels.bounds import readable_table
 from feedhorn.engine.cpu.kernels.entries import COLUMNS, FILE, PLANAR, POSITION, SCALE
 from feedhorn.engine.cpu.kernels.table import ADDRESS, Ints
 from feedhorn.engine.loader.bad_samples import Guard
+from feedhorn.engine.loader.threads import Threads
 from feedhorn.engine.loader.work_units import Job
 from feedhorn.engine.pipeline.fusion_plan import Plan
 from feedhorn.engine.pipeline.ops.base import Op
@@ -46,12 +47,12 @@ class Tiles(Protocol):
         """Start to fetch the job's uncached files from their store. They are dropped with the result."""
         return None
 
-    def at_hand(self, job: Job, at_once: int) -> Images | None:
-        """All of a long job's images, if next to no work is needed to list them. They are used `at_once` at a time."""
+    def at_hand(self, job: Job, at_once: int, threads: Threads) -> Images | None:
+        """All of a long job's images, if all are cached and ready. They are used `at_once` at a time."""
         return None
 
     def checking(self, job: Job) -> Callable[[], None] | None:
-        """Slow work, if there is any, after which a long job's images may be `at_hand`."""
+        """Slow work, if there is any, that a long job would otherwise have to wait for."""
         return None
 
 
@@ -143,10 +144,13 @@ class _FileTiles(Tiles):
             return None
         return partial(self.store.check, due)
 
-    def at_hand(self, job: Job, at_once: int) -> Images | None:
+    def at_hand(self, job: Job, at_once: int, threads: Threads) -> Images | None:
         rows = self._rows_of(job.indices)
-        if self.store is None or not self.store.holds(rows) or len(self.store.due(rows)):
+        if self.store is None or not self.store.holds(rows):
             return None
+        if len(due := self.store.due(rows)):
+            check = self.store.check
+            threads.share(lambda part: check(due[part]), len(due), threads.number)
         entries = self.store.find(rows, self.reduction)
         sizes = sizes_of(entries, self.source.channels)
         unread = int(sizes @ (entries[:, FILE] > 0))

@@ -126,7 +126,7 @@ class BatchMaker:
         with suppress(Exception):  # A real fault will come again, in its turn.
             if following and (check := self._tiles.checking(following)):
                 self.threads.start(check)
-            if (images := self._tiles.at_hand(job, at_once)) is not None:
+            if (images := self._tiles.at_hand(job, at_once, self.threads)) is not None:
                 return Draft(*self._render.draft(job, images), job.indices, self._targets(job.indices))
         return None
 

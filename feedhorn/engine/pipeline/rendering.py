@@ -238,7 +238,7 @@ class Renderer:
         return finished(images, program, rng, self.memory, self.threads, ways, (shape, size))
 
     def stacked(self, job: Job, stacker: Stacker, rows: range, ways: int) -> Stack:
-        if not self.threads.number and stacker.image_bytes * job.bounds[1] <= _WARM_BYTES:
+        if not self.threads.number:
             # Written as they are handed over, small batches go to memory that is still warm.
             longest = max(map(operator.sub, job.bounds[1:], job.bounds))
             if batches := _WARM_BYTES // (stacker.image_bytes * longest):
