@@ -17,8 +17,9 @@ import pytest
 import torch
 from torchvision import transforms as T
 
+from feedhorn import DataLoader
 from feedhorn.datamodules import ImageFolderDataModule
-from feedhorn.datasets import load_array
+from feedhorn.datasets import ImageFolder, load_array
 from feedhorn.engine import machine
 from feedhorn.engine.cache import budgets, disk, pixel_file, scratch, temporary, tiles
 from feedhorn.engine.cache.forecast import cache_lines
