@@ -8,10 +8,11 @@ from torchvision import transforms as T
 
 from feedhorn.datasets.albumentations_calls import call_transform
 from feedhorn.engine.cpu.image_table import GeometryError
-from feedhorn.engine.pipeline.evaluation_recipe import UnknownRecipe, levels_of, without_augmentation
+from feedhorn.engine.pipeline.evaluation_recipe import UnknownRecipe, without_augmentation
 from feedhorn.engine.pipeline.flattening import flatten
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 from feedhorn.engine.pipeline.stored_recipe import from_plain, to_plain
+from feedhorn.engine.pipeline.understanding import apparent_levels, seen_through
 from tests.albumentations_steps.oracle import errors, quietly, ssr
 from tests.engine.helpers import compile_steps, fused, picture, pil
 
@@ -136,7 +137,7 @@ def test_evaluation_keeps_what_is_fixed_and_survives_a_checkpoint(steps, expecte
     recipe, wanted = without_augmentation(A.Compose([*steps, *finish])), A.Compose([*expected, *finish])
     for pipeline in recipe, from_plain(to_plain(recipe)):
         assert all(torch.equal(pipeline(image=IMAGE)["image"], wanted(image=IMAGE)["image"]) for _ in range(8))
-    assert np.allclose(levels_of(recipe).offset, [-0.1 / 0.5, -0.2 / 0.6, -0.3 / 0.7])
+    assert np.allclose(apparent_levels(seen_through(recipe)).offset, [-0.1 / 0.5, -0.2 / 0.6, -0.3 / 0.7])
 
 
 def test_evaluation_moves_the_same_targets_and_leaves_the_training_pipeline_alone():

@@ -15,7 +15,6 @@ from feedhorn.engine.pipeline.evaluation_recipe import (
     UnknownRecipe,
     augmented,
     evaluation_recipe,
-    levels_of,
     shaping,
     without_augmentation,
 )
@@ -24,7 +23,7 @@ from feedhorn.engine.pipeline.readers.registry import fuse
 from feedhorn.engine.pipeline.readers.step_arguments import Unfusable
 from feedhorn.engine.pipeline.recipe_text import recipe_text
 from feedhorn.engine.pipeline.stored_recipe import from_plain, to_plain
-from feedhorn.engine.pipeline.understanding import moves_pixels, takes_whole_sample
+from feedhorn.engine.pipeline.understanding import apparent_levels, moves_pixels, takes_whole_sample
 from feedhorn.transforms import (
     DataPreprocessor,
     MultiView,
@@ -176,13 +175,11 @@ def test_what_masks_would_have_to_follow():
 
 
 def test_the_scale_of_the_values():
-    levels = levels_of(v2.Compose([v2.RandomResizedCrop(8), *V2_FINISH]))
+    levels = apparent_levels([v2.RandomResizedCrop(8), *V2_FINISH])
     torch.testing.assert_close(
         torch.tensor(np.asarray(PHOTO) * levels.scale + levels.offset).float().permute(2, 0, 1),
         T.Compose(FINISH)(PHOTO),
     )
-    with pytest.raises(UnknownRecipe, match="to_bgr"):
-        levels_of(T.Compose([*FINISH, to_bgr]))
 
 
 def test_only_known_steps_are_stored_and_built():

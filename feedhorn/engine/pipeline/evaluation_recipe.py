@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from feedhorn.datasets.albumentations_calls import takes_keywords
 from feedhorn.engine.pipeline.flattening import flatten, step_name
-from feedhorn.engine.pipeline.readers.meaning import Levels, NotUnderstood, Role, Step
+from feedhorn.engine.pipeline.readers.meaning import NotUnderstood, Role, Step
 from feedhorn.engine.pipeline.readers.registry import meaning_of
 from feedhorn.engine.pipeline.recipe_text import recipe_text
 from feedhorn.engine.pipeline.understanding import (
@@ -13,7 +13,6 @@ from feedhorn.engine.pipeline.understanding import (
     apparent_levels,
     in_evaluation,
     joined,
-    levels_after,
     one_view,
     role_of,
     seen_through,
@@ -84,17 +83,6 @@ def augmented(default: Step, augmentations: Sequence[Step]) -> Steps:
     if any(meaning and meaning.resizes for meaning in meanings):
         steps = [step for step in seen_through(default) if role_of(step) is not Role.SIZE]
     return Steps([*augmentations, *steps])
-
-
-def levels_of(transform: Step) -> Levels:
-    """How `transform` scales its values: they are `bytes * scale + offset`. Of several views, the first counts."""
-    levels = Levels()
-    try:
-        for step in one_view(seen_through(transform)):
-            levels = levels_after(step, levels)
-    except NotUnderstood as cause:
-        raise _unknown(transform, cause) from None
-    return levels
 
 
 def shaping(steps: Sequence[Step]) -> list[Step]:
