@@ -53,7 +53,8 @@ class Plain(NamedTuple):
 
     def limits(self) -> tuple[int, int, int]:
         """The last arguments of `is_within`."""
-        return self.channels, int(min(self.max_side or sys.maxsize, sys.maxsize)), most_pixels()
+        longest = sys.maxsize if self.max_side is None else int(min(self.max_side, sys.maxsize))
+        return self.channels, longest, most_pixels()
 
     def decode(self, data: Bytes, reduced: tuple[int, int] | None, buffer: memoryview | None) -> np.ndarray:
         """`reduced` is a half, a quarter or an eighth of the photo's size. Any flaw raises ValueError."""

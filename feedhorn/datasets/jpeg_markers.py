@@ -69,4 +69,5 @@ def frame_of(data: Any, upright: bool) -> tuple[int, int, int, int, int]:
 
 def is_within(height: int, width: int, components: int, channels: int, longest: int, most: int) -> bool:
     """Whether such a frame decodes straight to `channels`, with no side over `longest` and at most `most` pixels."""
-    return 0 < height * width <= most and max(height, width) <= longest and (channels == 3 or components == 1)
+    straight = channels == 3 or channels == components == 1
+    return straight and 0 < height * width <= most and max(height, width) <= longest

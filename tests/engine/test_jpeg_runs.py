@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 from torchvision import transforms as T
 
+from feedhorn import DataLoader
 from feedhorn.datamodules import ImageFolderDataModule
-from feedhorn.datasets import UnreadableImageError, load_image
+from feedhorn.datasets import ImageFiles, PathList, UnreadableImageError, load_array, load_image
 from feedhorn.datasets.jpeg_markers import frame_of
 from feedhorn.engine.cache import plain_jpegs, tiles
 from feedhorn.engine.cpu.kernels.jpeg_frames import frames_of
@@ -86,3 +87,14 @@ def test_each_name_leads_to_its_own_file(tmp_path, names):
         found = {label: image for batch in module.train_dataloader() for image, label in batch}
         assert all(np.array_equal(found[n].permute(1, 2, 0), load_image(path)) for n, path in enumerate(paths))
         paths[0].write_bytes(kinds(7)[0])
+
+
+@pytest.mark.parametrize(("name", "value"), [("channels", 2), ("channels", 4), ("max_side", 0)])
+def test_an_option_that_load_image_refuses_is_refused_for_a_plain_jpeg(tmp_path, name, value):
+    path = write(tmp_path, {"grey.jpg": kinds(5)[4]}) / "grey.jpg"
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        load_array(path, **{name: value})
+    dataset = ImageFiles(PathList.of([str(path)]), [0], ["any"], transform=T.PILToTensor())
+    setattr(dataset, name, value)
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        list(DataLoader(dataset))
