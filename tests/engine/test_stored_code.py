@@ -79,3 +79,9 @@ def test_only_an_edit_to_what_it_imports_recompiles_a_kernel(start, tmp_path):
     (tmp_path / "feedhorn/helpers.py").write_text("# Edited.")
     assert start(2) == (4, False)
     assert len(files(tmp_path)) == 1
+
+
+def test_kernels_can_be_defined_while_numba_is_switched_off(monkeypatch):
+    """Projects set `NUMBA_DISABLE_JIT` to measure their own coverage, and must still be able to import feedhorn."""
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    assert compiled(lambda value: 2 * value)(2) == 4

@@ -31,7 +31,8 @@ def compiled(function: Function, nogil: bool = True) -> Any:
     # Where neither the package nor the home folder is writable, each process compiles for itself.
     with contextlib.suppress(RuntimeError, OSError):
         dispatcher._cache = StoredCode(function)
-    dispatcher.compile = functools.partial(_uncollected, dispatcher.compile)
+    if not numba.config.DISABLE_JIT:  # With it, `njit` returns the function itself.
+        dispatcher.compile = functools.partial(_uncollected, dispatcher.compile)
     return dispatcher
 
 
@@ -47,10 +48,10 @@ def _uncollected(compile: Callable[[Any], Any], signature: Any) -> Any:
                 gc.enable()
 
 
-def helper(function: Function, boundscheck: bool | None = None) -> Function:
+def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
     options = {"error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(boundscheck=boundscheck, **options)(function))
+    return cast(Function, numba.njit(**options)(function))
 
 
 def shared(*functions: Callable[..., Any]) -> None:
