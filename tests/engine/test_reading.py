@@ -10,7 +10,7 @@ import pytest
 import torch
 from torchvision import transforms as T
 
-from feedhorn.engine.cache import disk, pixel_file, read_queues, scratch
+from feedhorn.engine.cache import disk, pixel_file, read_queues, scratch, temporary
 from feedhorn.engine.cache.housekeeping import pixel_files
 from feedhorn.engine.cpu.kernels import reading
 from feedhorn.engine.cpu.kernels.bounds import KernelError
@@ -112,3 +112,14 @@ def test_a_read_that_a_fork_overlaps_is_not_trusted():
 def test_a_span_outside_its_memory_or_its_files_is_stopped(span):
     with pytest.raises(KernelError, match="read was stopped"):
         reading.read_spans(np.array([span]), np.zeros(8, np.uint8), np.zeros((1, 3), np.int64), 0)
+
+
+@pytest.mark.parametrize("make", ["while resizing"], indirect=True)
+@pytest.mark.parametrize("flip", [T.RandomHorizontalFlip(), T.RandomVerticalFlip()])
+def test_an_image_that_is_flipped_before_its_resize_is_read_once(make, monkeypatch, flip):
+    reads = []
+    monkeypatch.setattr(temporary.Pace, "read", lambda _, count, seconds: reads.append(count))
+    steps = T.Compose([flip, T.RandomResizedCrop(16), T.ToTensor()])
+    found = epochs(make(cache_memory=0, train_transforms=steps), 2)
+    assert sum(reads) == COUNT
+    assert torch.equal(found, epochs(make(cache=None, train_transforms=steps), 2))

@@ -127,6 +127,8 @@ def read_resize_and_stack(
     rows, total = _rows(source, first, len(batch)), batch.size * batch.itemsize
     room, other = memory[: len(memory) // 2], memory[len(memory) // 2 :]
     written, read, well = 0, 0, True
+    for i in range(len(rows)):
+        well &= rows[i, STEP] > 0  # `_write` refuses a mirrored image, so the reads would be wasted.
     while well and written < len(batch):
         placed, spans = place_rows(rows[read : read + _READ_TOGETHER], len(scale), files, room)
         start_reads(spans, files, room, queue, tally)
