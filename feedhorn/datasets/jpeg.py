@@ -108,7 +108,7 @@ def jpeg_size(path: StrPath, content: bytes | None = None) -> tuple[int, int] | 
         data = _read(path) if content is None else content
         if data.startswith(b"\xff\xd8"):
             height, width, colours, _ = decode_jpeg_header(data, strict=False)
-            return (height, width) if colours in ("YCbCr", "Gray") else None
+            return (height, width) if colours in ("YCbCr", "RGB", "Gray") else None
     return None
 
 
