@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,9 @@ _MEMORY_FILES = (
 )
 
 _SPARE_FILES = 512
+# The address space that a training and a validation loader reserve between them, and what each thread adds. Much of it
+# is never written, and takes no memory.
+_LOADER_SPACE, _THREAD_SPACE = 2 << 30, 1 << 30
 
 
 def _groups(controller: str) -> Iterator[Path]:
@@ -89,13 +93,33 @@ def available_memory() -> int:
 
 def memory_share(local_ranks: int = 1) -> int:
     """The bytes that this rank can still take. `ulimit -v` and `ulimit -d` hold for each process by itself."""
-    share, process = available_memory() // ranks_here(local_ranks), psutil.Process()
-    if hasattr(process, "rlimit"):
-        used = process.memory_info()
-        for kind, taken in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
-            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-                share = min(share, limit - taken)
-    return max(0, share)
+    return min(available_memory() // ranks_here(local_ranks), _space_left(_space_limits()))
+
+
+def most_threads() -> int:
+    """How many threads `ulimit -v` and `ulimit -d` leave room for, beside the cache's quarter."""
+    return _space_at_first(_space_limits()) // _THREAD_SPACE
+
+
+def _space_limits() -> tuple[int, int]:
+    """On the whole address space, and on data. Where there is none, it is negative."""
+    if sys.platform != "linux":
+        return -1, -1
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_AS)[0], resource.getrlimit(resource.RLIMIT_DATA)[0]
+
+
+def _space_left(limits: tuple[int, int]) -> int:
+    if max(limits) < 0:
+        return sys.maxsize
+    used = psutil.Process().memory_info()
+    left = min(limit - taken for limit, taken in zip(limits, (used.vms, used.data), strict=True) if limit >= 0)
+    return max(0, left - _LOADER_SPACE)
+
+
+# Later, the threads' own buffers would count against them.
+_space_at_first = cache(_space_left)
 
 
 def allow_open_files(count: int) -> None:

@@ -7,10 +7,12 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
 from feedhorn.engine import machine
 from feedhorn.engine.cache.pixel_cache import PixelCache
-from tests.engine.cache_helpers import in_fork
+from tests.engine.cache_helpers import epochs, in_fork, module
+from tests.engine.helpers import write_folder
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,23 @@ def test_memory_under_launchers(tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="uses fork and a limit on address space")
 def test_a_limit_on_address_space_counts():
     def work():
-        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (200 << 20), -1))
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (2048 + 200 << 20), -1))
         assert 40 << 20 < PixelCache().budgets(1)[0].limit <= 50 << 20
+
+    assert in_fork(work) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses fork and a limit on address space")
+@pytest.mark.parametrize(("megabytes", "threads"), [(1500, "the calling thread"), (4500, "2 thread(s)")])
+def test_a_limit_on_address_space_leaves_fewer_threads_and_the_same_batches(tmp_path, megabytes, threads):
+    write_folder(tmp_path, 120, size=lambda number: (30, 40), suffix="jpg")
+    expected = epochs(module(tmp_path, cache_memory=0)).numpy()
+
+    def work():
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (megabytes << 20), -1))
+        torch.set_num_threads(1)
+        dm = module(tmp_path, num_workers=40, cache_memory=0)
+        assert (epochs(dm).numpy() == expected).all()
+        assert f"on {threads}" in dm.explain()
 
     assert in_fork(work) == 0

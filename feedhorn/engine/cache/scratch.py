@@ -16,6 +16,7 @@ from feedhorn.engine.cache.pixel_file import PAGE, PixelFile
 from feedhorn.engine.cache.sharing import zeros
 from feedhorn.engine.cpu.buffers import Buffers, memory_at
 from feedhorn.engine.cpu.kernels.copying import copy_all
+from feedhorn.engine.machine import most_threads
 from feedhorn.text import printable
 
 # Tiles on their way to the disk. With more, the disk is slower than the decoders, and must not hold them back.
@@ -34,7 +35,7 @@ class Scratch:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(prefix="feedhorn-", dir=folder) as stream:
             self.file = PixelFile(os.dup(stream.fileno()), f"in {folder}")
-        self._buffers = Buffers(spare=2)
+        self._buffers, self._most_writes = Buffers(spare=2), min(_MOST_WRITES, 1 + most_threads())
         self._writers, self._writes = PerProcess[ThreadPoolExecutor](), PerProcess[set[Future[None]]]()
         budget.add(self)
 
@@ -44,7 +45,7 @@ class Scratch:
 
     @property
     def busy(self) -> bool:
-        return len(self._writes.get(set)) >= _MOST_WRITES
+        return len(self._writes.get(set)) >= self._most_writes
 
     def wait(self) -> None:
         wait(self._writes.get(set).copy())

@@ -11,7 +11,7 @@ from torch.utils.data import Subset
 from feedhorn.datasets import ImageFiles
 from feedhorn.engine.cpu.kernels.table import Ints
 from feedhorn.engine.loader.options import Options
-from feedhorn.engine.machine import cores
+from feedhorn.engine.machine import cores, most_threads
 from feedhorn.engine.pipeline.flattening import flatten, library_of, step_name
 from feedhorn.engine.pipeline.fusion_plan import Plan, make_plan
 from feedhorn.engine.pipeline.scenes.plan import scene_plan
@@ -95,6 +95,7 @@ class Route:
         asked, threads = options.num_workers or 0, options.num_threads
         if threads is None:
             threads = asked or (0 if self._is_quicker_in_the_caller() else cores(options.local_ranks))
+            threads = min(threads, most_threads())
         # Such functions are cheap enough for the caller, unless they count on a worker's set-up.
         prepared = options.worker_init_fn and (options.collate_fn or getattr(self.base, "target_transform", None))
         if not asked or not (self.runs_user_code or prepared):
