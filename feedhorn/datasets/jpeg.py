@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,12 +57,19 @@ class Plain(NamedTuple):
         longest = sys.maxsize if self.max_side is None else int(min(self.max_side, sys.maxsize))
         return self.channels, longest, most_pixels()
 
-    def decode(self, data: Bytes, reduced: tuple[int, int] | None, buffer: memoryview | None) -> np.ndarray:
-        """`reduced` is a half, a quarter or an eighth of the photo's size. Any flaw raises ValueError."""
-        colours = "RGB" if self.channels == 3 else "GRAY"
-        if reduced is None:
-            return decode_jpeg(data, colours, buffer=buffer)
-        return decode_jpeg(data, colours, min_height=reduced[0], min_width=reduced[1], buffer=buffer)
+    def decoded(
+        self,
+        contents: Iterable[Bytes],
+        heights: Iterable[int],
+        widths: Iterable[int],
+        rooms: Iterable[memoryview | None],
+    ) -> Iterator[np.ndarray]:
+        """Decode files in turn, with no Python in between. A flaw raises ValueError, and the next one can follow.
+
+        A height and a width are 0, or else a half, a quarter or an eighth of the photo's.
+        """
+        colours, exact = repeat("RGB" if self.channels == 3 else "GRAY"), repeat(False)
+        return map(decode_jpeg, contents, colours, exact, exact, heights, widths, repeat(1), rooms)
 
 
 def xmp_turns(data: Bytes, start: int, end: int) -> bool:
@@ -119,7 +127,7 @@ def _decode_plain(data: bytes, plain: Plain, room: Room | None, shrink: Shrink |
     factor = shrink(height, width) if shrink else 1
     height, width = height // factor, width // factor
     buffer = room(height * width * plain.channels) if room else None
-    return plain.decode(data, (height, width) if factor > 1 else None, buffer)
+    return next(plain.decoded([data], [height * (factor > 1)], [width * (factor > 1)], [buffer]))
 
 
 def _read(path: StrPath) -> bytes:

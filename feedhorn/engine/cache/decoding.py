@@ -5,6 +5,9 @@ usual, and holds the GIL meanwhile. Plain JPEGs are therefore all read first, th
 """
 
 import time
+from collections import deque
+from collections.abc import Iterator
+from operator import length_hint
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,14 +69,10 @@ class Decoder:
         if jpegs and (plain := self._source.plain):
             room = self._room(size + PAGE * len(entries))
             places, starts, ends = give_rooms(entries, plain.channels, np.asarray(room), PAGE).tolist()
-            contents, reduced = jpegs.take(len(places))
-            rooms, failed = list(map(room.__getitem__, map(slice, starts, ends))), []
-            for place, content, smaller, buffer in zip(places, contents, reduced, rooms, strict=True):
-                try:
-                    plain.decode(content, smaller, buffer)
-                except FAULTS:  # The slower way forgives more, and words the errors.
-                    failed.append(place)
-            for place in failed:
+            contents, heights, widths = jpegs.take(len(places))
+            rooms = list(map(room.__getitem__, map(slice, starts, ends)))
+            # The slower way forgives more, and words the errors.
+            for place in _failures(places, plain.decoded(contents, heights, widths, rooms)):
                 entries[place, : SCALE + 1] = 0
                 self.add(job, slots.item(place), place)
         self.seconds = time.perf_counter() - self._began
@@ -100,3 +99,14 @@ class Decoder:
             self._free = lease.data[-start % PAGE : -PAGE]
         room, self._free = self._free[:size], self._free[size + -size % PAGE :]
         return room
+
+
+def _failures(places: list[int], decoded: Iterator[object]) -> list[int]:
+    """Run a decoding for each place, and return those where it has met a flaw."""
+    failed, left = [], iter(places)
+    while length_hint(left):
+        try:
+            deque(zip(left, decoded, strict=False), 0)
+        except FAULTS:
+            failed.append(places[-1 - length_hint(left)])
+    return failed
