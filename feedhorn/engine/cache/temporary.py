@@ -157,7 +157,8 @@ class TemporaryStore(Store):
         listed = len(self._table)
         places = {row: place for place, row in enumerate(rows.tolist()) if row < listed}.values()
         new = [place for place in places if not positions[place]]
-        passed_over = [place for place in places if positions[place] and files[place] == _SCRATCH_FILE]
+        held = places if len(new) < len(places) else ()
+        passed_over = [place for place in held if positions[place] and files[place] == _SCRATCH_FILE]
         tile = _Tile(rows, entries, sizes, decoder)
         if not self._pace.knows_memory:
             trial = len(leading([sizes[place] for place in new], _TRIAL)) + 1
@@ -165,8 +166,10 @@ class TemporaryStore(Store):
         # Slow memory would hold up the decoders. It is filled when the images are read again, if they are.
         if self._pace.memory_is_slow:
             new = self._to_scratch(tile, new)
-        self._to_scratch(tile, self._to_memory(tile, new))
-        self._to_memory(tile, passed_over)
+        if new:
+            self._to_scratch(tile, self._to_memory(tile, new))
+        if passed_over:
+            self._to_memory(tile, passed_over)
 
     def wants_moved(self) -> int:
         # A set that needs the disk anyway gains too little from slow memory to wait for it.

@@ -58,6 +58,7 @@ class _Resize(NamedTuple):
 
     method: int
     axes: Ints  # (N, 2, 5): for each image, a row of `resample`'s axes down and one across.
+    size: tuple[int, int] | None  # What is kept of every image, where that is known to be the same.
 
 
 class Images:
@@ -129,6 +130,8 @@ class Images:
         """The height and width that all the images have, if they are alike, and their pixels in all."""
         if self._resize is None:
             height, width, pixels = measure(self._table, HEIGHT, WIDTH)
+        elif (size := self._resize.size) and len(self):
+            return size, size[0] * size[1] * len(self)
         else:
             height, width, pixels = measure(self._resize.axes.reshape(-1, 10), KEPT, 5 + KEPT)
         return (height, width) if height >= 0 else None, pixels
@@ -176,7 +179,7 @@ class Images:
         part = Images(self._table[rows].copy(), self.channels, self.holds, self.buffers)
         part.overlay, part.unread = self.overlay, self.unread
         if self._resize is not None:
-            part._resize = _Resize(self._resize.method, self._resize.axes[rows].copy())
+            part._resize = self._resize._replace(axes=self._resize.axes[rows].copy())
         return part
 
     def borrow(self) -> "Images":
@@ -242,6 +245,7 @@ class Images:
             axes = self._resize.axes
             axes[:, :, START] += np.where(axes[:, :, FLIPPED], axes[:, :, KEPT] - sizes - corners, corners)
             axes[:, :, KEPT] = sizes
+            self._resize = self._resize._replace(size=None)
         if self.overlay is not None:
             self.overlay.crop(self.slots, corners, self.sizes)
 
@@ -296,13 +300,13 @@ class Images:
         self._settle()
         axes = np.zeros((len(self), 2, 5), np.int64)
         axes[:, :, SOURCE], axes[:, :, FULL], axes[:, :, KEPT] = self._table[:, SIZE], sizes, sizes
-        self._resize = _Resize(method, axes)
+        self._resize = _Resize(method, axes, sizes if type(sizes) is tuple else None)
         if self.overlay is not None:
             self.overlay.resize(self.slots, self.sizes)
 
     def _run_resize(self, pending: _Resize) -> None:
         self._resize = None
-        method, axes = pending
+        method, axes, _ = pending
         before, after, corners, sizes, flipped = axes.transpose(2, 0, 1)
         if (before == after).all():
             self.crop(corners, sizes)

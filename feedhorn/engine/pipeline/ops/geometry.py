@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from feedhorn.engine.cpu.draws import Draws
 from feedhorn.engine.cpu.image_table import Images
-from feedhorn.engine.cpu.kernels.boxes import TRIES, first_that_fits
+from feedhorn.engine.cpu.kernels.boxes import TRIES, first_that_fits, resized_crops
 from feedhorn.engine.cpu.kernels.table import Floats, Ints
 from feedhorn.engine.pipeline.ops.base import Op
 
@@ -23,8 +23,7 @@ def try_boxes(
     rng: Draws, sizes: Ints, scale: Range, ratio: Range, limits: Ints, least: int
 ) -> tuple[Ints, NDArray[np.bool_]]:
     """torchvision's ten tries at a box of random area and width-to-height ratio. Return sizes, and which were found."""
-    areas = np.multiply(sizes[:, 0], sizes[:, 1], dtype=float)
-    return first_that_fits(areas, limits, rng.uniform(2 * TRIES), *map(float, (*scale, *ratio)), least)
+    return first_that_fits(sizes.astype(float), limits, rng.uniform(2 * TRIES), *map(float, (*scale, *ratio)), least)
 
 
 def pad_where_needed(images: Images, before: Ints, after: Ints, fill: tuple[int, ...], mode: str) -> None:
@@ -143,18 +142,11 @@ class RandomResizedCrop(Op):
     method: int
 
     def draw(self, rng: Draws, sizes: Ints) -> tuple[Ints, Ints]:
-        boxes, found = try_boxes(rng, sizes, self.scale, self.ratio, limits=sizes, least=1)
-        corners = corners_within(sizes - boxes, rng.uniform(2))
-        if not found.all():
-            # The largest central box whose ratio is allowed.
-            whole = sizes[~found]
-            widest = np.rint(whole[:, ::-1] * (1 / min(self.ratio), max(self.ratio))).astype(np.int64)
-            boxes[~found] = central = np.minimum(whole, widest)
-            corners[~found] = (whole - central) // 2
-        return corners, boxes
+        return resized_crops(sizes, rng.uniform(2 * TRIES), rng.uniform(2), *map(float, (*self.scale, *self.ratio)))
 
     def apply(self, images: Images, corners: Ints, boxes: Ints) -> None:
-        images.require(boxes[:, 0] * boxes[:, 1] > 0, f"RandomResizedCrop needs room for a ratio in {self.ratio}")
+        if np.count_nonzero(boxes) < boxes.size:
+            images.require(boxes.all(axis=1), f"RandomResizedCrop needs room for a ratio in {self.ratio}")
         images.crop(corners, boxes)
         images.resize(self.size, self.method)
 
