@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -90,3 +91,24 @@ def test_a_file_that_is_edited_between_epochs_is_not_drafted_from_its_old_pixels
         torch.testing.assert_close(list(cached), list(plain), rtol=0, atol=0)
         edit(Path(dataset.paths[number]))
     torch.testing.assert_close(list(cached), list(plain), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+@pytest.mark.parametrize("last", [v2.RandomVerticalFlip(), v2.RandomErasing(0.9)], ids=["flip", "erase"])
+def test_batches_in_torchs_own_memory_as_when_they_are_pinned(tmp_path, monkeypatch, threads, last):
+    def run():
+        steps = v2.Compose([v2.RandomResizedCrop(16), v2.ToImage(), last])
+        loader = DataLoader(ImageFolder(tmp_path, steps), 5, seed=0, num_threads=threads)
+        return [list(loader) for _ in range(3)]
+
+    def memory(shape, dtype):
+        made.append(torch.empty(shape, dtype=dtype))
+        return made[-1]
+
+    write_folder(tmp_path)
+    expected, made, renderer = run(), [], batch_maker.Renderer
+    monkeypatch.setattr(batch_maker, "Renderer", lambda *given: replace(renderer(*given), memory=memory))
+    found = run()
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    storages = {tensor.data_ptr() for tensor in made}
+    assert all(images.untyped_storage().data_ptr() in storages for batches in found for images, _ in batches)

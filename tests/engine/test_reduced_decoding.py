@@ -7,8 +7,9 @@ from PIL import Image
 from torchvision import datasets
 from torchvision import transforms as T
 
+from feedhorn import DataLoader
 from feedhorn.datamodules import ImageFolderDataModule, VisionDataModule
-from feedhorn.datasets import load_array, load_image
+from feedhorn.datasets import ImageFolder, load_array, load_image
 from feedhorn.engine.cache import tiles
 from feedhorn.engine.cache.reduction import reduction_for
 from feedhorn.engine.pipeline.fusion_plan import make_plan
@@ -93,6 +94,22 @@ def test_a_disk_cache_of_full_decodings_is_used_except_for_those_now_reduced(
         decodes.value = 0
         assert torch.equal(batches(large, steps, 2, cache=tmp_path), expected)
         assert decodes.value == count
+
+
+@pytest.mark.parametrize("folder", [ImageFolder, datasets.ImageFolder])
+def test_the_disk_cache_and_the_decoders_agree_on_which_codings_are_reduced(large, tmp_path, folder):
+    def run(interpolation, cache):
+        steps = T.Compose([T.RandomResizedCrop(48, interpolation=interpolation), T.PILToTensor()])
+        return epoch(DataLoader(folder(root, steps), batch_size=4, seed=0, cache=cache))[0]
+
+    root, image = tmp_path / "codings", Image.open(large / "a/1.jpg")
+    (root / "a").mkdir(parents=True), (root / "b").mkdir()
+    image.save(root / "a/rgb.jpg", keep_rgb=True)
+    image.save(root / "a/rgb_turned.jpg", keep_rgb=True, exif=image.getexif())
+    image.convert("CMYK").save(root / "b/cmyk.jpg")
+    image.convert("L").save(root / "b/grey.jpg", subsampling=2)
+    run(T.InterpolationMode.NEAREST, tmp_path / "disk")
+    assert torch.equal(run(T.InterpolationMode.BILINEAR, tmp_path / "disk"), run(T.InterpolationMode.BILINEAR, None))
 
 
 @pytest.mark.parametrize("where", ["auto", "disk"])
