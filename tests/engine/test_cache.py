@@ -244,14 +244,14 @@ def test_scratch_survives_a_disk_that_fills(photos, decodes):
 @linux
 def test_workers_do_not_wait_for_writes_that_were_under_way_when_they_forked(photos, monkeypatch):
     expected, parent, forked = epochs(module(photos, "user code", cache=None), 1), os.getpid(), threading.Event()
-    free = scratch.Scratch.free_space
+    free = scratch.free_space
 
-    def slow_in_the_parent(file):
+    def slow_in_the_parent(folder):
         if os.getpid() == parent:
             forked.wait(20)
-        return free(file)
+        return free(folder)
 
-    monkeypatch.setattr(scratch.Scratch, "free_space", slow_in_the_parent)
+    monkeypatch.setattr(scratch, "free_space", slow_in_the_parent)
     dm = module(photos, "user code", cache_memory=0, num_workers=1, worker_init_fn=int, timeout=15)
     try:
         assert torch.equal(epochs(dm, 1), expected)
@@ -273,7 +273,6 @@ def test_scratch_is_given_back_when_something_else_fills_the_disk(photos, monkey
     expected, dm = epochs(module(photos, cache=None)), module(photos, cache_memory=0)
     first = epochs(dm, 1)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1 << 20))
-    monkeypatch.setattr(os, "fstatvfs", lambda file: SimpleNamespace(f_bavail=256, f_frsize=4096))
     assert torch.equal(torch.cat([first, epochs(dm, 2)]), expected)
     assert os.fstat(stores(dm)[0].scratch.file.descriptor).st_size == 0
 

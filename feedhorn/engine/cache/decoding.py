@@ -12,7 +12,6 @@ from operator import length_hint
 import numpy as np
 from numpy.typing import NDArray
 
-from feedhorn.datasets import UnreadableImageError
 from feedhorn.datasets.jpeg import FAULTS, LARGE_PHOTO, Reduction
 from feedhorn.engine.cache.pixel_file import PAGE
 from feedhorn.engine.cache.plain_jpegs import PlainJpegs
@@ -41,13 +40,7 @@ class Decoder:
 
     def add(self, job: Job, slot: int, place: int) -> int:
         """Decode a slot's file, of any kind, or what stands in for it. Return its bytes, or 0 if it is left out."""
-        pixels = None
-        try:
-            if not self._guard.stop.is_set():
-                pixels = self._decode(job.indices.item(slot))
-        except UnreadableImageError:
-            pass  # The guard will meet it again.
-        if pixels is None and (pixels := self._guard.read(job, slot, self._decode)) is None:
+        if (pixels := self._guard.read(job, slot, self._decode)) is None:
             self._left_out = True
             return 0
         channels = self._source.channels

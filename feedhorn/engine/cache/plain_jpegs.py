@@ -59,9 +59,10 @@ class PlainJpegs:
             heights, widths = [0] * len(sizes), [0] * len(sizes)
             for number in compress(count(), map((LARGE_PHOTO * plain.channels).__lt__, sizes)):
                 sizes[number], heights[number], widths[number] = self._large(entries[own[number]])
-            for column, values in zip(self._waiting, list[list[Any]]((contents, heights, widths)), strict=True):
+            found: tuple[list[Any], ...] = contents, heights, widths
+            for column, values in zip(self._waiting, found, strict=True):
                 column += compress(values, sizes)
-            del memory, contents
+            del memory, contents, found
             yield sizes
 
     def _large(self, entry: Ints) -> tuple[int, int, int]:

@@ -10,7 +10,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from feedhorn.datasets.stores.per_process import PerProcess
-from feedhorn.engine.cache.budgets import KEEP_FREE, Budget
+from feedhorn.engine.cache.budgets import KEEP_FREE, Budget, free_space
 from feedhorn.engine.cache.memory import leading
 from feedhorn.engine.cache.pixel_file import PAGE, PixelFile
 from feedhorn.engine.cache.sharing import zeros
@@ -47,10 +47,6 @@ class Scratch:
     def busy(self) -> bool:
         return len(self._writes.get(set)) >= self._most_writes
 
-    def free_space(self) -> int:
-        status = os.fstatvfs(self.file.descriptor)
-        return status.f_bavail * status.f_frsize
-
     def wait(self) -> None:
         wait(self._writes.get(set).copy())
 
@@ -73,7 +69,7 @@ class Scratch:
 
         def finish(_: object) -> None:
             try:
-                if self.free_space() < KEEP_FREE + total:
+                if free_space(self.folder) < KEEP_FREE + total:
                     raise OSError("the disk is nearly full")
                 if os.pwrite(self.file.unbuffered, memory_at(start, total), offsets[0]) < total:
                     raise OSError("the disk is full")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedhorn.datasets.jpeg import Reduction
-from feedhorn.engine.cache.budgets import KEEP_FREE, Budget
+from feedhorn.engine.cache.budgets import KEEP_FREE, Budget, free_space
 from feedhorn.engine.cache.memory import Memory, leading
 from feedhorn.engine.cache.scratch import Scratch
 from feedhorn.engine.cache.sharing import zeros
@@ -132,7 +132,7 @@ class TemporaryStore(Store):
             if self._pace.disk_was_slow:
                 fits = self.scratch.used <= memory_share(self._local_ranks) // 2
                 self.files.add(_SCRATCH_FILE, self.scratch.file, direct=not fits)
-            if self.scratch.free_space() < KEEP_FREE // 2:
+            if free_space(self.scratch.folder) < KEEP_FREE // 2:
                 return False  # Something else has filled the disk, and needs the room more.
         if self._scale != scale_of(reduction):
             self._scale, scales = scale_of(reduction), self._table[: len(self.source.paths), SCALE]
@@ -157,8 +157,7 @@ class TemporaryStore(Store):
         listed = len(self._table)
         places = {row: place for place, row in enumerate(rows.tolist()) if row < listed}.values()
         new = [place for place in places if not positions[place]]
-        held = places if len(new) < len(places) else ()
-        passed_over = [place for place in held if positions[place] and files[place] == _SCRATCH_FILE]
+        passed_over = [place for place in places if positions[place] and files[place] == _SCRATCH_FILE]
         tile = _Tile(rows, entries, sizes, decoder)
         if not self._pace.knows_memory:
             trial = len(leading([sizes[place] for place in new], _TRIAL)) + 1

@@ -1,7 +1,7 @@
 """Reading the pixels that a table points at in files.
 
-On Linux many reads are handed to the system at once, through its asynchronous interface. A disk serves those several
-times as fast as single ones, and the thread can work meanwhile.
+On Linux many reads are handed to the system at once, through its asynchronous interface. A disk serves those
+faster than single ones, and the thread can work meanwhile.
 """
 
 import ctypes

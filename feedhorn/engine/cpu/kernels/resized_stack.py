@@ -11,14 +11,14 @@ from feedhorn.engine.cpu.kernels.jit import helper, inlined
 from feedhorn.engine.cpu.kernels.lanes import fence
 from feedhorn.engine.cpu.kernels.mixing import MIXING, Singles, write_pair
 from feedhorn.engine.cpu.kernels.move import bytes_or_floats, stack_rows
-from feedhorn.engine.cpu.kernels.reading import READS, SHORT, TIME, finish_reads, place_rows, start_reads
+from feedhorn.engine.cpu.kernels.reading import DEPTH, READS, SHORT, TIME, finish_reads, place_rows, start_reads
 from feedhorn.engine.cpu.kernels.resample import BILINEAR, FULL, KEPT, LONGEST, SOURCE, START, _taps_fit
 from feedhorn.engine.cpu.kernels.system_calls import Bytes
 from feedhorn.engine.cpu.kernels.table import ADDRESS, COLUMNS, HEIGHT, PLANE, ROW, SPARE_BYTES, STEP, WIDTH, Ints
 
 # Small images are resized several at a time, up to this many bytes.
 _GROUP_BYTES = 128 << 10
-_READ_TOGETHER = 16
+_READ_TOGETHER = DEPTH // 2
 
 Values = NDArray[Any]
 
